@@ -1,0 +1,1 @@
+"""Adapt a frozen model with forward passes only."""

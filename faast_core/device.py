@@ -1,0 +1,62 @@
+"""Where a frozen model runs, in what precision, and on how much at once."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
+
+import torch
+
+from faast_core.errors import FaastError
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+def default_device() -> torch.device:
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def fast_dtype(device: torch.device) -> torch.dtype:
+    """bfloat16 where the hardware multiplies it natively; emulated, it is slower than float32."""
+    if device.type == "cuda":
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        flags = torch.cpu.get_capabilities()
+        native = flags.get("amx_bf16") or flags.get("avx512_bf16")
+    return torch.bfloat16 if native else torch.float32
+
+
+class Batcher:
+    """Runs a model over items of similar length, in batches that fit the device.
+
+    `budget` bounds a batch's padded size. It halves, for good, whenever the device runs out of
+    memory.
+    """
+
+    def __init__(self, budget: int) -> None:
+        self.budget = budget
+
+    def map(
+        self,
+        run: Callable[[list[Item]], Result],
+        items: Sequence[Item],
+        size: Callable[[Item], int],
+    ) -> Iterator[Result]:
+        """Yield `run(batch)` for batches that cover `items`, longest items first."""
+        ordered = sorted(items, key=size, reverse=True)
+        start = 0
+        while start < len(ordered):
+            longest = max(1, size(ordered[start]))
+            batch = ordered[start : start + max(1, self.budget // longest)]
+            batch = batch[:1] + [item for item in batch[1:] if 4 * size(item) >= 3 * longest]
+            try:
+                result = run(batch)
+            except torch.OutOfMemoryError:
+                if len(batch) == 1:
+                    raise FaastError(
+                        "the device runs out of memory on a single example. "
+                        "Use a smaller model or a device with more free memory."
+                    ) from None
+                self.budget = longest * len(batch) // 2
+                continue
+            start += len(batch)
+            yield result

@@ -1,0 +1,11 @@
+"""The error that users see."""
+
+
+class FaastError(Exception):
+    """A problem that the user can fix. The message names the cause and the fix."""
+
+
+def first_line(error: BaseException) -> str:
+    """The gist of a library's error, for quoting in a `FaastError`."""
+    lines = str(error).strip().splitlines()
+    return lines[0][:300] if lines else type(error).__name__

@@ -1,0 +1,1 @@
+"""Ways from states to sums, and from sums to weights."""

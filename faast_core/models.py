@@ -1,0 +1,70 @@
+"""Load stock models from the Hub or a folder: safetensors only, and no remote code."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from torch import nn
+from transformers.activations import NewGELUActivation
+
+from faast_core.base import Base
+from faast_core.errors import FaastError, first_line
+
+
+@contextmanager
+def loading(name: str) -> Iterator[None]:
+    """Turn a library's failure to load the model `name` into a message for the user."""
+    try:
+        yield
+    except (OSError, ValueError) as error:
+        raise FaastError(
+            f"cannot load the model {name}: {first_line(error)} "
+            "Give a Hub id that this machine can reach, or a folder with safetensors weights."
+        ) from error
+
+
+def pinned(name: str, revision: str | None) -> dict[str, Any]:
+    """The arguments of `from_pretrained` that fix what is loaded."""
+    return {"revision": None if Path(name).is_dir() else revision, "trust_remote_code": False}
+
+
+def load_model(
+    auto_class: Any, name: str, revision: str | None, device: torch.device, dtype: torch.dtype | str
+) -> tuple[Any, Base]:
+    """A frozen transformers model, and its identity."""
+    with loading(name):
+        model, info = auto_class.from_pretrained(
+            name,
+            dtype=dtype,
+            use_safetensors=True,
+            output_loading_info=True,
+            **pinned(name, revision),
+        )
+    # Encoders are often published without the pooler, which nothing here reads.
+    if missing := sorted(key for key in info["missing_keys"] if "pooler" not in key):
+        raise FaastError(
+            f"{name} has no weights for {missing[0]}, which a {type(model).__name__} needs. "
+            "Choose a model that was trained for this kind of task."
+        )
+    base = Base.of(model, name, getattr(model.config, "_commit_hash", None))
+    return model.to(device).eval().requires_grad_(False), base
+
+
+def load_tokenizer(name: str, revision: str | None) -> Any:
+    with loading(name):
+        tokenizer = transformers.AutoTokenizer.from_pretrained(name, **pinned(name, revision))
+    # Given no vocabulary file, transformers builds a tokenizer that knows special tokens only.
+    if len(tokenizer) <= len(tokenizer.all_special_ids):
+        raise FaastError(f"{name} has no tokenizer. Save one beside the model.")
+    return tokenizer
+
+
+def fuse_activations(model: nn.Module) -> None:
+    """Swap GPT-2's GELU, which is several small kernels, for the same function in one."""
+    for parent in list(model.modules()):
+        for name, child in parent.named_children():
+            if isinstance(child, NewGELUActivation):
+                setattr(parent, name, nn.GELU(approximate="tanh"))

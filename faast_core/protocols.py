@@ -1,0 +1,125 @@
+"""What a kind of data and a way of learning must supply to pass through the one pipeline."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol, TypeVar
+
+import pyarrow as pa
+from torch import Tensor
+
+from faast_core.base import Base
+from faast_core.sums import Sums
+
+Tensors = dict[str, Tensor]
+"""Fast weights by name. Empty means the base model."""
+
+Record = dict[str, Any]
+"""One row of a user's data: its fields by role (`text`, `label`...), and its `place` in words."""
+
+Example = dict[str, Any]
+"""A record, or part of one, made ready for the model, with fields that Arrow can store.
+
+`size` is its length in the task's unit; a budget may lower it, and the task then reads only that
+much. An example that can be forgotten on its own has a `key`, a hash of its content (see
+`ledger.content_key`). One without is recognised by its file's hash and its position there.
+"""
+
+States = TypeVar("States")
+
+
+@dataclass(frozen=True)
+class Plot:
+    """Lines to draw, each a pair of x and y values."""
+
+    title: str
+    x_label: str
+    y_label: str
+    lines: dict[str, tuple[list[float], list[float]]]
+    log_x: bool = False
+    log_y: bool = False
+
+
+@dataclass
+class Report:
+    """What a step has to tell: figures, plots by file name, and sentences for the user."""
+
+    metrics: dict[str, float] = field(default_factory=dict)
+    plots: dict[str, Plot] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+    def update(self, other: "Report") -> None:
+        self.metrics |= other.metrics
+        self.plots |= other.plots
+        self.notes += other.notes
+
+
+@dataclass(frozen=True)
+class Solution:
+    """The outcome of one solve."""
+
+    weights: Tensors
+    sums: Sums
+    """The sums to carry on with."""
+    step: float = 1.0
+    """The step size that was taken, for methods that have one."""
+    report: Report = field(default_factory=Report)
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """How a method wants a corpus dealt out, in the task's unit."""
+
+    minimum: int = 1
+    """Less data than this teaches nothing."""
+    rounds: int = 1
+    round_size: int = 1
+    """There are fewer rounds if one would hold less than this."""
+    decay: float = 1.0
+    held_out: int = 0
+    """Set aside for the step search."""
+
+
+class Task(Protocol[States]):
+    """A frozen model and one kind of record."""
+
+    base: Base
+    unit: str
+    """What `size` counts: "tokens" or "examples"."""
+    shard_size: int
+    """Units in a shard. It may depend on the model and the kind of device, never on the pool."""
+
+    def prepare(self, records: Iterable[Record]) -> Iterator[Example]:
+        """Turn the records of one file into examples, lazily and without running the model."""
+        ...
+
+    def encode(self, examples: Sequence[Example]) -> Iterator[States]:
+        """Run the frozen model, a batch at a time."""
+        ...
+
+    def score(self, examples: Sequence[Example], weights: Tensors) -> pa.Table:
+        """How base and adapted model do on test examples, from one pass."""
+        ...
+
+    def report(self, scores: pa.Table, weights: Tensors) -> Report:
+        """Metrics from all the rows that `score` gave."""
+        ...
+
+
+class Method(Protocol[States]):
+    """A way to learn, built on a task."""
+
+    def schedule(self, size: int) -> Schedule: ...
+
+    def warm_up(self, size: int) -> None:
+        """Do what depends on the model and the corpus's size alone, before the clock starts."""
+        ...
+
+    def measure(self, states: Iterable[States], weights: Tensors) -> Sums: ...
+
+    def fade(self, sums: Sums, decay: float) -> Sums: ...
+
+    def solve(
+        self, sums: Sums, weights: Tensors, held_out: Sequence[States], step: float | None = None
+    ) -> Solution:
+        """The next weights. The step size is searched on `held_out` unless it is given."""
+        ...

@@ -1,0 +1,1 @@
+"""Frozen models, each with one kind of record."""

@@ -1,0 +1,1 @@
+"""Data, Ray and MLflow around `faast_core`."""
