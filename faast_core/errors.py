@@ -9,3 +9,8 @@ def first_line(error: BaseException) -> str:
     """The gist of a library's error, for quoting in a `FaastError`."""
     lines = str(error).strip().splitlines()
     return lines[0][:300] if lines else type(error).__name__
+
+
+NON_FINITE = (
+    "the model gives non-finite states (NaN or infinity). Check that its weights are intact."
+)

@@ -5,8 +5,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import huggingface_hub
 import torch
 import transformers
+from safetensors import SafetensorError
 from torch import nn
 from transformers.activations import NewGELUActivation
 
@@ -19,11 +21,19 @@ def loading(name: str) -> Iterator[None]:
     """Turn a library's failure to load the model `name` into a message for the user."""
     try:
         yield
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, SafetensorError) as error:
         raise FaastError(
             f"cannot load the model {name}: {first_line(error)} "
             "Give a Hub id that this machine can reach, or a folder with safetensors weights."
         ) from error
+
+
+def resolve_commit(name: str, revision: str | None) -> str | None:
+    """The Hub commit that `revision` (by default the latest) stands for; None for a folder."""
+    if Path(name).is_dir():
+        return None
+    with loading(name):
+        return huggingface_hub.resolve_revision(name, revision=revision).resolved
 
 
 def pinned(name: str, revision: str | None) -> dict[str, Any]:
@@ -35,13 +45,14 @@ def load_model(
     auto_class: Any, name: str, revision: str | None, device: torch.device, dtype: torch.dtype | str
 ) -> tuple[Any, Base]:
     """A frozen transformers model, and its identity."""
+    commit = resolve_commit(name, revision)
     with loading(name):
         model, info = auto_class.from_pretrained(
             name,
             dtype=dtype,
             use_safetensors=True,
             output_loading_info=True,
-            **pinned(name, revision),
+            **pinned(name, commit),
         )
     # Encoders are often published without the pooler, which nothing here reads.
     if missing := sorted(key for key in info["missing_keys"] if "pooler" not in key):
@@ -49,7 +60,7 @@ def load_model(
             f"{name} has no weights for {missing[0]}, which a {type(model).__name__} needs. "
             "Choose a model that was trained for this kind of task."
         )
-    base = Base.of(model, name, getattr(model.config, "_commit_hash", None))
+    base = Base.of(model, name, commit)
     return model.to(device).eval().requires_grad_(False), base
 
 
