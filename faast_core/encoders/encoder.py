@@ -1,0 +1,92 @@
+"""What all encoders share."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
+from typing import ClassVar, TypeVar
+
+import torch
+from torch import Tensor
+
+from faast_core.base import Base
+from faast_core.device import Batcher, fast_dtype
+from faast_core.errors import FaastError
+from faast_core.protocols import Record
+
+Item = TypeVar("Item")
+
+
+class Encoder(ABC):
+    """A frozen model that gives each record a key and, if it can, each label a vector to match."""
+
+    field: ClassVar[str]
+    """The field of a record that is read: "text" or "image"."""
+    default_prompt: ClassVar[str]
+    slot: ClassVar[str]
+    """The part of the prompt that is filled in."""
+    unit_keys: ClassVar[bool] = True
+    base: Base
+    batcher: Batcher
+
+    def __init__(
+        self,
+        name: str,
+        revision: str | None,
+        device: torch.device,
+        prompt: str | None,
+        label_words: dict[str, str],
+    ) -> None:
+        self.device, self.dtype = device, fast_dtype(device)
+        self.prompt, self.label_words = prompt or self.default_prompt, label_words
+        if self.prompt.count(self.slot) != 1:
+            raise FaastError(
+                f"the prompt for {name} must hold {self.slot} exactly once, "
+                f"as in {self.default_prompt!r}."
+            )
+        self._load(name, revision)
+
+    @abstractmethod
+    def _load(self, name: str, revision: str | None) -> None:
+        """Set `base` and `batcher`. `revision` is a Hub commit, or None for a folder."""
+
+    @abstractmethod
+    def embed(self, records: Sequence[Record]) -> Tensor:
+        """Keys, (records, d), in order, in float32 on the CPU."""
+
+    @abstractmethod
+    def _sample(self) -> Record:
+        """Any record that the model can read."""
+
+    @cached_property
+    def width(self) -> int:
+        """d, the length of a key."""
+        return self.embed([self._sample()]).shape[1]
+
+    def embed_labels(self, labels: Sequence[str]) -> Tensor | None:
+        """Vectors, (labels, d), that keys of each label resemble. None if the model has none."""
+        return self._embed_words(self.words(labels))
+
+    def words(self, labels: Iterable[str]) -> list[str]:
+        """What the model reads for each label."""
+        return [self.label_words.get(label, label.replace("_", " ")) for label in labels]
+
+    def _embed_words(self, words: list[str]) -> Tensor | None:
+        return None
+
+    @torch.inference_mode()
+    def _in_batches(
+        self,
+        run: Callable[[list[Item]], Tensor],
+        items: Sequence[Item],
+        size: Callable[[Item], int],
+    ) -> Tensor:
+        """One row for each item, in order. The device is only waited for at the end."""
+        batches = list(
+            self.batcher.map(
+                lambda rows: (rows, run([items[row] for row in rows]).float()),
+                range(len(items)),
+                lambda row: size(items[row]),
+            )
+        )
+        order = torch.tensor([row for rows, _ in batches for row in rows])
+        return torch.cat([keys for _, keys in batches]).cpu()[order.argsort()]

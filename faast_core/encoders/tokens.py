@@ -1,0 +1,47 @@
+"""What encoders of text share."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from faast_core.device import Batcher
+from faast_core.encoders.encoder import Encoder
+from faast_core.protocols import Record
+
+_CHARACTERS_PER_TOKEN = 32
+"""More than any vocabulary averages; the rest of a long text is not worth tokenising."""
+
+
+class TextEncoder(Encoder):
+    """Runs token ids in batches of similar length, padded on the right."""
+
+    field = "text"
+    slot = "{text}"
+    max_tokens: int
+    pad_id: int
+
+    @abstractmethod
+    def _forward(self, ids: Tensor, mask: Tensor) -> Tensor: ...
+
+    def _sample(self) -> Record:
+        return {"text": "a"}
+
+    def _token_batcher(self) -> Batcher:
+        # On a CPU, larger batches fall out of the cache.
+        return Batcher(65_536 if self.device.type == "cuda" else 1024)
+
+    def _clip(self, text: str) -> str:
+        return text[: _CHARACTERS_PER_TOKEN * self.max_tokens]
+
+    def _embed_tokens(self, rows: Sequence[list[int]]) -> Tensor:
+        return self._in_batches(lambda batch: self._forward(*self._pad(batch)), rows, len)
+
+    def _pad(self, rows: list[list[int]]) -> tuple[Tensor, Tensor]:
+        lengths = np.array([len(row) for row in rows])
+        mask = np.arange(lengths.max()) < lengths[:, None]
+        ids = np.full(mask.shape, self.pad_id)
+        ids[mask] = np.concatenate(rows)
+        return torch.from_numpy(ids).to(self.device), torch.from_numpy(mask).to(self.device)
