@@ -1,1 +1,20 @@
-"""Adapt a frozen model with forward passes only."""
+"""Adapt a frozen model with forward passes only. Names load on first use, as torch is slow to."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from faast_core.errors import FaastError
+
+if TYPE_CHECKING:
+    from faast_core.api import learn
+    from faast_core.store import load
+    from faast_core.weights import Weights
+
+__all__ = ["FaastError", "Weights", "learn", "load"]
+_MODULES = {"Weights": "weights", "learn": "api", "load": "store"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)

@@ -31,8 +31,8 @@ class Base:
             key: (list(value.shape), _sample(value).tolist())
             for key, value in model.named_parameters()
         }
-        if Path(name).is_dir() or commit is None:
-            name = str(Path(name).resolve())
+        if commit is None:
+            name = str(Path(name).resolve()) if Path(name).is_dir() else name
             rounded = {key: _sample(value).bfloat16() for key, value in model.named_parameters()}
             text = json.dumps({key: value.tolist() for key, value in rounded.items()})
             commit = "sample-" + hashlib.sha256(text.encode()).hexdigest()[:16]

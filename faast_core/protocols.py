@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol, TypeVar
+from typing import Any, ClassVar, Protocol, TypeVar
 
 import pyarrow as pa
 from torch import Tensor
@@ -86,7 +86,7 @@ class Task(Protocol[States]):
     unit: str
     """What `size` counts: "tokens" or "examples"."""
     shard_size: int
-    """Units in a shard. It may depend on the model and the kind of device, never on the pool."""
+    """Units in a shard of a small job. Shards grow with the job: see `plan.shards`."""
 
     def prepare(self, records: Iterable[Record]) -> Iterator[Example]:
         """Turn the records of one file into examples, lazily and without running the model."""
@@ -96,12 +96,12 @@ class Task(Protocol[States]):
         """Run the frozen model, a batch at a time."""
         ...
 
-    def score(self, examples: Sequence[Example], weights: Tensors) -> pa.Table:
-        """How base and adapted model do on test examples, from one pass."""
+    def score(self, examples: Sequence[Example], candidates: Sequence[Tensors]) -> list[pa.Table]:
+        """How each candidate does on test examples, from one pass. The first is the base model."""
         ...
 
     def report(self, scores: pa.Table, weights: Tensors) -> Report:
-        """Metrics from all the rows that `score` gave."""
+        """Metrics from all the rows that `score` gave for these weights."""
         ...
 
 
@@ -122,4 +122,21 @@ class Method(Protocol[States]):
         self, sums: Sums, weights: Tensors, held_out: Sequence[States], step: float | None = None
     ) -> Solution:
         """The next weights. The step size is searched on `held_out` unless it is given."""
+        ...
+
+
+class Predictor(Protocol):
+    """Weights in use, for `faast predict` and the served model. It is built from `Weights`."""
+
+    columns: ClassVar[dict[str, tuple[str, ...]]]
+    """For each field of an input record, the column names that are taken to hold it."""
+    example: ClassVar[dict[str, Any]]
+    """An input."""
+    outputs: ClassVar[dict[str, Any]]
+    """An output."""
+    parameters: ClassVar[dict[str, Any]]
+    """The keyword arguments of `predict`, with their defaults."""
+
+    def predict(self, records: Sequence[Record], **parameters: Any) -> list[dict[str, Any]]:
+        """One row for each record, in order."""
         ...

@@ -1,0 +1,120 @@
+"""General text sampled from the base model itself, which keeps it good at everything else."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import safetensors.torch
+import torch
+from filelock import FileLock
+from huggingface_hub import cached_assets_path
+from torch import Tensor
+from transformers import DynamicCache
+
+from faast_core.base import Base
+from faast_core.errors import NON_FINITE, FaastError
+from faast_core.head import Head, head_inputs
+from faast_core.ledger import content_key
+from faast_core.progress import log
+from faast_core.storage import Folder
+
+BLOCK_TOKENS = 4096
+_SAMPLE_TOKENS = 256
+_PROMPTS_IN_BLOCK = 4
+_PROMPTS = (
+    "Why is the sky blue?",
+    "Write a short email to move a meeting to Thursday.",
+    "What is 17 times 23? Show the steps.",
+    "Write a Python function that reverses a string.",
+    "Suggest a dinner that I can cook in twenty minutes.",
+    "Tell me a short story about a lighthouse.",
+    "What caused the French Revolution?",
+    "Hello! How are you today?",
+    "Compare renting a home with buying one.",
+    "Translate into Spanish: the train leaves at noon.",
+    "How can I sleep better?",
+    "List three things to see in Tokyo.",
+    "Explain inflation to a child.",
+    "Write four lines of verse about rain.",
+    "My laptop will not start. What should I try?",
+    "What is the capital of Canada?",
+)
+
+
+@dataclass(frozen=True)
+class Samples:
+    """Sampled positions, one a row."""
+
+    keys: Tensor
+    """z."""
+    targets: Tensor
+    """The token that came next."""
+    mean_rows: Tensor
+    """p_base E."""
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def part(self, number: int, parts: int) -> "Samples":
+        """One of `parts` interleaved subsets, each of which spans every sample."""
+        return Samples(**{name: v[number % parts :: parts] for name, v in vars(self).items()})
+
+
+class Sampler:
+    """Samples at temperature 1 in numbered blocks, each seeded by its number and cached on disk."""
+
+    def __init__(self, model: Any, tokenizer: Any, head: Head, base: Base, window: int) -> None:
+        self._model, self._tokenizer, self._head, self._base = model, tokenizer, head, base
+        self._length = min(_SAMPLE_TOKENS, window)
+
+    def blocks(self, numbers: range) -> Samples:
+        blocks = [self._block(number) for number in numbers]
+        joined = {name: torch.cat([block[name] for block in blocks]) for name in blocks[0]}
+        return Samples(**{name: value.to(self._head.device) for name, value in joined.items()})
+
+    def _block(self, number: int) -> dict[str, Tensor]:
+        starts = self._starts(number)
+        identity = f"{self._base.revision} {self._model.config.to_json_string()} {starts}"
+        name = f"{content_key(identity.encode()) % 2**64:016x}-{number}.safetensors"
+        path = cached_assets_path("faast", subfolder="anchor-1")
+        cache = Folder(str(path))
+        with FileLock(path / f"{name}.lock"):
+            if not cache.has(name):
+                log.info("Sampling %d tokens of general text, once for this model", BLOCK_TOKENS)
+                cache.write(name, safetensors.torch.save(self._sample(starts, seed=number)))
+        return safetensors.torch.load(cache.read(name))
+
+    def _starts(self, number: int) -> list[list[int]]:
+        """What each sample begins with: for a chat model, some begin with a general prompt."""
+        tokenizer = self._tokenizer
+        first = next((t for t in (tokenizer.bos_token_id, tokenizer.eos_token_id) if t), 0)
+        starts = [[first]] * (BLOCK_TOKENS // self._length)
+        for i in range(_PROMPTS_IN_BLOCK if tokenizer.chat_template and number else 0):
+            prompt = _PROMPTS[(number * _PROMPTS_IN_BLOCK + i) % len(_PROMPTS)]
+            starts[i] = chat_ids(tokenizer, prompt)
+        return starts
+
+    @torch.no_grad()
+    def _sample(self, starts: list[list[int]], seed: int) -> dict[str, Tensor]:
+        given = torch.full((len(starts), self._length + 1), -1)
+        for row, start in zip(given, starts, strict=True):
+            row[: len(start)] = torch.tensor(start[: len(row)])
+        draws = torch.rand(given.shape, generator=torch.Generator().manual_seed(seed))
+        ids, draws = given.to(self._head.device), draws.to(self._head.device)
+        cache, keys = DynamicCache(config=self._model.config), []
+        for t in range(self._length):
+            inputs = {"input_ids": ids[:, t : t + 1], "cache": cache, "use_cache": True}
+            keys.append(head_inputs(self._model, **inputs)[:, 0].float())
+            if not keys[-1].isfinite().all():
+                raise FaastError(NON_FINITE)
+            mass = self._head.probabilities(keys[-1]).cumsum(-1)
+            drawn = torch.searchsorted(mass, draws[:, t : t + 1] * mass[:, -1:])[:, 0]
+            ids[:, t + 1] = torch.where(ids[:, t + 1] < 0, drawn, ids[:, t + 1])
+        z = torch.stack(keys, dim=1).flatten(0, 1)
+        block = Samples(z, ids[:, 1:].flatten(), self._head.mean_rows(z))
+        return {name: value.cpu() for name, value in vars(block).items()}
+
+
+def chat_ids(tokenizer: Any, prompt: str) -> list[int]:
+    """A user's message in the model's chat template, up to where its answer begins."""
+    message = {"role": "user", "content": prompt}
+    return tokenizer.apply_chat_template([message], add_generation_prompt=True, return_dict=False)

@@ -1,0 +1,100 @@
+"""A pool of workers with its work folder: stage data, and score weights on it."""
+
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from faast_core.catalog import Recipe
+from faast_core.errors import FaastError
+from faast_core.ledger import content_key
+from faast_core.plan import first, set_aside, shards
+from faast_core.progress import Progress
+from faast_core.protocols import Report, Tensors
+from faast_core.staging import INDEX, Piece, Source, size_of
+from faast_core.storage import Folder
+from faast_core.sums import Sums
+from faast_core.worker import LocalPool, Pool, Setup, Worker, write_state
+
+_PIECE_BYTES = 2**23
+_PIECE_FILES = 1024
+_VALIDATION_READ = 64  # the held-out part is drawn from this many times its size
+
+
+@dataclass(frozen=True)
+class Engine:
+    recipe: Recipe
+    pool: Pool
+    setup: Setup
+    work: Folder
+
+    def stage(self, split: str, sources: Sequence[Source], limit: int | None = None) -> pa.Table:
+        """The index of the sources' first `limit` units, in the sources' order."""
+        pieces = [
+            Piece(content_key(f"{split} {number}".encode()) % 2**63, group, limit)
+            for number, group in enumerate(_groups(sources))
+        ]
+        # With a limit, go in waves and stop as soon as there is enough.
+        wave = len(pieces) if limit is None else self.pool.size
+        indexes: dict[int, pa.Table] = {}
+        for start in range(0, len(pieces), max(wave, 1)):
+            staged = self.pool.map(Worker.stage, pieces[start : start + wave], self.work)
+            indexes |= {start + i: index for i, index in staged}
+            if limit is not None and size_of(list(indexes.values())) >= limit:
+                break
+        ordered = [INDEX.empty_table(), *(indexes[i] for i in sorted(indexes))]
+        index = first(pa.concat_tables(ordered).combine_chunks(), limit)
+        if not len(index):
+            names = ", ".join(source.name for source in sources[:3])
+            raise FaastError(f"the {split} data is empty: {names} holds no {self.setup.unit}.")
+        return index
+
+    def held_out(self, sources: Sequence[Source], size: int, seed: int) -> pa.Table | None:
+        """What to search a step size on, for `size` units of learning, from validation data."""
+        wanted = self.pool.call(Worker.schedule, size).held_out
+        if not sources or not wanted:
+            return None
+        index = self.stage("validation", sources, wanted * _VALIDATION_READ)
+        return set_aside(index, wanted, seed)[0]
+
+    def evaluate(self, test: pa.Table, candidates: Sequence[Tensors]) -> list[Report]:
+        """A report for each candidate, with the base model's figures as `base_...`."""
+        states = [f"candidates/{i}" for i in range(len(candidates))]
+        for state, weights in zip(states, candidates, strict=True):
+            write_state(self.work, state, Sums(), weights)
+        parts, scores = shards(test, self.setup.shard_size), {}
+        with Progress("Evaluating", size_of(test), self.setup.unit) as progress:
+            for i, tables in self.pool.map(Worker.score, parts, self.work, states):
+                scores[i] = tables
+                progress.advance(size_of(parts[i]))
+        columns = zip(*(scores[i] for i in sorted(scores)), strict=True)
+        base, *reports = (
+            self.pool.call(Worker.report, pa.concat_tables(tables), self.work, state)
+            for tables, state in zip(columns, [None, *states], strict=True)
+        )
+        for report in reports:
+            report.metrics |= {f"base_{name}": value for name, value in base.metrics.items()}
+            report.metrics[f"test_{self.setup.unit}"] = size_of(test)
+        return reports
+
+
+@contextmanager
+def local_engine(recipe: Recipe) -> Iterator[Engine]:
+    """An engine in this process, with a temporary work folder."""
+    pool = LocalPool(recipe)
+    with tempfile.TemporaryDirectory(prefix="faast-") as folder:
+        yield Engine(recipe, pool, pool.call(Worker.setup), Folder(folder))
+
+
+def _groups(sources: Sequence[Source]) -> Iterator[dict[int, Source]]:
+    """Small files go together, so that each call to a worker is worth its cost."""
+    group, size = {}, 0
+    for position, source in enumerate(sources):
+        group[position], size = source, size + source.bytes
+        if size >= _PIECE_BYTES or len(group) == _PIECE_FILES:
+            yield group
+            group, size = {}, 0
+    if group:
+        yield group

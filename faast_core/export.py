@@ -1,0 +1,103 @@
+"""Write weights in forms that load without this package."""
+
+import warnings
+from pathlib import Path
+from typing import Any
+
+import torch
+from huggingface_hub import ModelCard, ModelCardData
+from transformers import AutoModelForCausalLM
+
+from faast_core.errors import FaastError
+from faast_core.folding import HEAD, folded_head
+from faast_core.head import centred_rows, linear_head
+from faast_core.models import load_model, load_tokenizer
+from faast_core.protocols import Report
+from faast_core.store import new_folder
+from faast_core.weights import Weights
+
+_RANK_TOLERANCE = 1e-6  # singular values under this share of the largest are float32 rounding
+
+
+def export(weights: Weights, folder: Path, form: str, allow_tied: bool = False) -> Report:
+    """Write a stock transformers `checkpoint` or a PEFT `lora` adapter, with a model card."""
+    if set(weights.tensors) != {HEAD}:
+        raise FaastError("only weights on a language model's head can fold into a stock model.")
+    base = weights.card.base
+    with new_folder(folder) as draft:
+        cpu = torch.device("cpu")
+        model, loaded = load_model(AutoModelForCausalLM, base.name, base.revision, cpu, "auto")
+        base.check(loaded)
+        if form == "lora":
+            report = _write_adapter(model, weights, draft, allow_tied)
+        else:
+            report = _write_checkpoint(model, weights, draft)
+        load_tokenizer(base.name, base.revision).save_pretrained(draft)
+        _model_card(weights, form, report).save(draft / "README.md")
+        size = sum(file.stat().st_size for file in draft.glob("*.safetensors"))
+    report.metrics["bytes"] = size
+    report.notes.append(f"Size: {size / 1e6:,.1f} MB.")
+    return report
+
+
+def _write_checkpoint(model: Any, weights: Weights, folder: Path) -> Report:
+    head = linear_head(model)
+    stock, change = head.weight.float(), centred_rows(head) @ weights.tensors[HEAD].T
+    head.weight = folded_head(head, weights.tensors)
+    model.config.tie_word_embeddings = False
+    model.save_pretrained(folder)
+    error = float((head.weight - stock - change).norm() / change.norm().clamp_min(1e-30))
+    note = (
+        f"Folded in float32 and saved as {str(head.weight.dtype).removeprefix('torch.')}; "
+        f"rounding is {error:.2%} of the change to the head."
+    )
+    return Report({"rounding": error}, notes=[note])
+
+
+def _write_adapter(model: Any, weights: Weights, folder: Path, allow_tied: bool) -> Report:
+    from peft import LoraConfig, get_peft_model
+
+    head, notes = linear_head(model), []
+    if head.weight is model.get_input_embeddings().weight:
+        trap = (
+            "The head is tied to the input embeddings, so PEFT's merge_and_unload() would corrupt "
+            "the input side."
+        )
+        if not allow_tied:
+            raise FaastError(f"{trap} Export a checkpoint, or pass --allow-tied and never merge.")
+        notes.append(f"{trap} Use this adapter unmerged.")
+    left, values, right = torch.linalg.svd(weights.tensors[HEAD].T.double())
+    rank = max(1, int((values > _RANK_TOLERANCE * values[0]).sum()))
+    up = centred_rows(head) @ (left * values)[:, :rank].float()  # E W^T = up @ right
+    name = next(name for name, module in model.named_modules() if module is head)
+    base = weights.card.base
+    config = LoraConfig(r=rank, lora_alpha=rank, target_modules=[name], task_type="CAUSAL_LM")
+    with warnings.catch_warnings(action="ignore"):  # PEFT's own word on tied embeddings
+        adapted = get_peft_model(model, config, revision=weights.card.recipe.revision)
+    config.base_model_name_or_path = base.name
+    layer = model.get_submodule(name)
+    layer.lora_A["default"].weight.data = right[:rank].float().contiguous()
+    layer.lora_B["default"].weight.data = up.contiguous()
+    adapted.save_pretrained(str(folder), save_embedding_layers=False)
+    return Report({"rank": rank}, notes=[f"Rank: {rank}.", *notes])
+
+
+def _model_card(weights: Weights, form: str, report: Report) -> ModelCard:
+    card = weights.card
+    on_hub = card.recipe.revision is not None
+    name = card.base.name if on_hub else Path(card.base.name).name
+    data = ModelCardData(
+        base_model=name if on_hub else None,
+        library_name="peft" if form == "lora" else "transformers",
+        pipeline_tag="text-generation",
+        tags=["faast"],
+    )
+    table = "".join(f"| {key} | {value:.6g} |\n" for key, value in sorted(card.metrics.items()))
+    return ModelCard(
+        f"---\n{data.to_yaml()}\n---\n\n# {name}, adapted with FAAST\n\n"
+        f"The output head of `{name}` (revision `{card.base.revision}`) was adapted on "
+        f"{card.size:,} {card.unit} by the `{card.recipe.method}` method, with no "
+        "backpropagation. All other parameters are the base model's, whose licence applies.\n\n"
+        + " ".join(report.notes)
+        + (f"\n\n| Metric | Value |\n|---|---|\n{table}" if table else "\n")
+    )

@@ -1,0 +1,38 @@
+"""The files of saved weights, and the JSON among them. docs/weights.md describes the format."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from faast_core.errors import FaastError, first_line
+
+FORMAT = 1
+CARD = "faast.json"
+WEIGHTS = "weights.safetensors"
+STATISTICS = "statistics"
+SUMS = f"{STATISTICS}/sums.safetensors"
+LEDGER = f"{STATISTICS}/ledger.safetensors"
+
+
+def damaged(path: Path, cause: str) -> FaastError:
+    return FaastError(f"{path} is truncated or damaged ({cause}). Copy or download it again.")
+
+
+def read_fields(folder: Path) -> dict[str, Any]:
+    """The folder's JSON, less its format version, if this release can read that version."""
+    path = folder / CARD
+    if not path.is_file():
+        raise FaastError(
+            f"{folder} holds no weights: there is no {CARD}. Give a folder of saved weights, "
+            "models:/NAME/VERSION or models:/NAME@ALIAS."
+        )
+    try:
+        fields = json.loads(path.read_bytes())
+        if (version := fields.pop("format_version")) > FORMAT:
+            raise FaastError(
+                f"{path} has format version {version}, and this release reads up to {FORMAT}. "
+                "Upgrade faast."
+            )
+    except (ValueError, KeyError, TypeError) as error:
+        raise damaged(path, first_line(error)) from error
+    return fields

@@ -1,0 +1,50 @@
+"""Tell the user what is going on: a bar on a terminal, plain lines in a log."""
+
+import logging
+import sys
+import time
+from typing import Self
+
+from tqdm import tqdm
+
+log = logging.getLogger("faast")
+
+_SECONDS_BETWEEN_LINES = 15
+
+
+class Progress:
+    """Progress through `total` units, of which `done` were finished earlier."""
+
+    def __init__(self, what: str, total: int, unit: str, done: int = 0) -> None:
+        self._what, self._total, self._unit, self._before = what, total, unit, done
+        self._on_terminal = sys.stderr.isatty()
+        self._bar = tqdm(
+            desc=what,
+            total=total,
+            initial=done,
+            unit=f" {unit}",
+            unit_scale=True,
+            smoothing=0,
+            disable=not self._on_terminal,
+        )
+        self._started = self._last_line = time.monotonic()
+        self.advanced = 0
+
+    def advance(self, units: int) -> None:
+        self.advanced += units
+        self._bar.update(units)
+        now = time.monotonic()
+        if self._on_terminal or now - self._last_line < _SECONDS_BETWEEN_LINES:
+            return
+        self._last_line, done = now, self._before + self.advanced
+        left = (self._total - done) * (now - self._started) / max(1, self.advanced)
+        log.info(
+            f"{self._what}: {done:,} of {self._total:,} {self._unit}, "
+            f"{tqdm.format_interval(left)} left"
+        )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._bar.close()

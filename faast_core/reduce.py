@@ -1,0 +1,80 @@
+"""Add up the shards' partial sums, each exactly once, along a tree that the plan fixes.
+
+A node of the tree is a range of shards, and its file holds their sum. Children are deleted only
+once their parent is written, so the files alone say what is done. The order of addition does not
+depend on the order of arrival, and no process takes in more than `_FAN_IN` partials at a time.
+"""
+
+from collections.abc import Iterator, Sequence
+
+import pyarrow as pa
+
+from faast_core.progress import Progress
+from faast_core.staging import size_of
+from faast_core.storage import Folder
+from faast_core.worker import Pool, Worker
+
+_FAN_IN = 8
+
+
+class Reduction:
+    """The sum over `shards`, to be written under `prefix`."""
+
+    def __init__(self, pool: Pool, work: Folder, prefix: str, shards: Sequence[pa.Table]) -> None:
+        self._pool, self._work, self._prefix, self._shards = pool, work, prefix, shards
+        self._parents: dict[range, range] = {}
+        self._waiting: dict[range, set[range]] = {}
+        self._root = range(len(shards))
+        self._ready = list(self._survey(self._root))
+
+    @property
+    def size_left(self) -> int:
+        return size_of([self._shards[node.start] for node in self._ready if len(node) == 1])
+
+    def run(self, state: str, progress: Progress) -> str:
+        """Measure what is missing under the weights of `state`; return the total's name."""
+        leaves = [node for node in self._ready if len(node) == 1]
+        for node in self._ready:
+            if len(node) > 1:
+                self._fold(node)
+        items = [(self._name(leaf), self._shards[leaf.start]) for leaf in leaves]
+        for i, _ in self._pool.map(Worker.measure, items, self._work, state):
+            progress.advance(size_of(items[i][1]))
+            self._finished(leaves[i])
+        return self._name(self._root)
+
+    def _survey(self, node: range) -> Iterator[range]:
+        """The missing nodes, at or under `node`, that wait for no other."""
+        if self._work.has(self._name(node)):
+            return
+        self._waiting[node] = set()
+        for child in _children(node):
+            if below := list(self._survey(child)):
+                self._parents[child] = node
+                self._waiting[node].add(child)
+                yield from below
+        if not self._waiting[node]:
+            yield node
+
+    def _finished(self, node: range) -> None:
+        if parent := self._parents.get(node):
+            self._waiting[parent].remove(node)
+            if not self._waiting[parent]:
+                self._fold(parent)
+
+    def _fold(self, node: range) -> None:
+        parts = [self._name(child) for child in _children(node)]
+        self._pool.call(Worker.fold, parts, self._name(node), self._work)
+        for part in parts:
+            self._work.remove(part)
+        self._finished(node)
+
+    def _name(self, node: range) -> str:
+        return f"{self._prefix}/{node.start}-{node.stop}"
+
+
+def _children(node: range) -> list[range]:
+    width = 1
+    while width * _FAN_IN < len(node):
+        width *= _FAN_IN
+    return [node[i : i + width] for i in range(0, len(node), width)] if len(node) > 1 else []

@@ -1,0 +1,88 @@
+"""Choose what a job learns from, checks its steps on and is tested on."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+
+from faast_core.engine import Engine
+from faast_core.errors import FaastError
+from faast_core.ledger import Ledger
+from faast_core.plan import first, set_aside
+from faast_core.protocols import Report
+from faast_core.staging import Source, size_of
+
+_TEST_SHARE = 10
+_TEST_MOST = 2**18
+_VALIDATION_SHARE = 8
+
+
+@dataclass(frozen=True, kw_only=True)
+class Splits:
+    train: Sequence[Source] = ()
+    validation: Sequence[Source] = ()
+    test: Sequence[Source] | None = None
+    """Empty: hold out a part of `train`. None: there is no test."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Selection:
+    """Indexes of staged examples."""
+
+    train: pa.Table
+    validation: pa.Table | None
+    test: pa.Table | None
+    seen: pa.Table
+    """Everything taken from the training files, a test part included."""
+    report: Report = field(default_factory=Report)
+
+
+def select(
+    engine: Engine,
+    splits: Splits,
+    known: Ledger | None = None,
+    limit: int | None = None,
+    test_limit: int | None = None,
+    seed: int = 0,
+) -> Selection:
+    """Take at most `limit` units in all, leaving out the examples that are `known`."""
+    report, unit = Report(), engine.setup.unit
+    train = engine.stage("training", splits.train, None if known else limit)
+    if known:
+        train = first(_unknown(train, known, report), limit)
+    validation = engine.held_out(splits.validation, size_of(train), seed)
+    if validation is not None and limit is not None:
+        validation = first(validation, max(2, limit // _VALIDATION_SHARE))
+        train = first(train, limit - size_of(validation))
+    seen, test = train, None
+    if splits.test:
+        test = engine.stage("test", splits.test, test_limit)
+        if repeats := int(np.isin(test["key"], train["key"]).sum()):
+            report.metrics["test_examples_in_train"] = repeats
+            report.notes.append(
+                f"{repeats:,} of {len(test):,} test examples also stand in the training data, "
+                "which flatters the result."
+            )
+    elif splits.test is not None:
+        share = min(size_of(train) // _TEST_SHARE, _TEST_MOST, test_limit or _TEST_MOST)
+        test, train = set_aside(train, share, seed + 1)
+        test = first(test, test_limit)
+        report.notes.append(
+            f"There is no test data, so {size_of(test):,} {unit} were held out to test on."
+        )
+    return Selection(train=train, validation=validation, test=test, seen=seen, report=report)
+
+
+def _unknown(index: pa.Table, known: Ledger, report: Report) -> pa.Table:
+    new = index.filter(known.find(index["key"].to_numpy()) < 0)
+    if not len(new):
+        raise FaastError("the weights have learned all of this data already. Give new data.")
+    files = len(np.setdiff1d(index["source"], new["source"]))
+    report.metrics |= {"skipped_files": files, "skipped_examples": len(index) - len(new)}
+    if len(new) < len(index):
+        report.notes.append(
+            f"Skipped what was already learned: {files:,} whole file(s), "
+            f"{len(index) - len(new):,} of {len(index):,} examples in all."
+        )
+    return new

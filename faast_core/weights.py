@@ -1,0 +1,83 @@
+"""Learned weights, with the statistics that they were solved from."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from faast_core.base import Base
+from faast_core.catalog import Recipe
+from faast_core.errors import FaastError
+from faast_core.folding import Attachment
+from faast_core.ledger import Ledger
+from faast_core.protocols import Tensors
+from faast_core.sums import Sums
+
+
+@dataclass(frozen=True, kw_only=True)
+class Card:
+    """What a set of weights is."""
+
+    recipe: Recipe
+    base: Base = field(repr=False)
+    unit: str
+    size: int
+    """How many units were learned."""
+    step: float
+    """The last step size."""
+    exact: bool
+    """Whether the sums are the frozen model's alone, undecayed, and so merge and forget exactly."""
+    rounds: int | None = None
+    """The number of rounds that the user asked for."""
+    data: list[str] = field(default_factory=list)
+    parents: list[str] = field(default_factory=list)
+    metrics: dict[str, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Statistics:
+    """What continuing, merging and forgetting need, and inference does not."""
+
+    sums: Sums
+    ledger: Ledger
+
+
+@dataclass(frozen=True, eq=False)
+class Weights:
+    """Fast weights for one base model. `a + b` merges, and `a - b` takes b's data out of a."""
+
+    card: Card
+    tensors: Tensors = field(repr=False)
+    statistics: Statistics | None = field(default=None, repr=False)
+
+    def attach(self, model: Any) -> Attachment:
+        """Adapt a stock transformers model in place, until `detach()` or the `with` block ends."""
+        Attachment.require_free(model)
+        self.card.base.check(Base.of(model, model.name_or_path, None))
+        return Attachment(model, self.tensors)
+
+    def save(self, folder: str | Path) -> None:
+        from faast_core.store import save
+
+        save(self, Path(folder))
+
+    def require_statistics(self) -> Statistics:
+        if self.statistics is None:
+            raise FaastError(
+                "these weights came without their statistics, so they can be used but not changed. "
+                "Load them from the registry, or from a folder that has `statistics` in it."
+            )
+        return self.statistics
+
+    def __add__(self, other: "Weights") -> "Weights":
+        from faast_core.combine import merge
+        from faast_core.engine import local_engine
+
+        with local_engine(self.card.recipe) as engine:
+            return merge(engine, [self, other])[0]
+
+    def __sub__(self, other: "Weights") -> "Weights":
+        from faast_core.combine import subtract
+        from faast_core.engine import local_engine
+
+        with local_engine(self.card.recipe) as engine:
+            return subtract(engine, self, other)[0]
