@@ -1,1 +1,1 @@
-"""Entry points."""
+"""Entry points. They import nothing slow until their arguments are parsed."""

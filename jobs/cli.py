@@ -1,0 +1,34 @@
+"""Adapt a frozen model with forward passes only, and work with the weights."""
+
+import argparse
+from typing import NoReturn
+
+from jobs import changing, head, shell, text, using, wikitext
+
+_COMMANDS: dict[str, shell.Configure] = {
+    "text": text.configure,
+    "wikitext": wikitext.configure,
+    "show": using.show,
+    "evaluate": using.evaluate,
+    "generate": using.generate,
+    "predict": using.predict,
+    "merge": changing.merge,
+    "forget": changing.forget,
+    "export": using.export,
+    "head": head.configure,
+}
+
+
+def _configure(parser: argparse.ArgumentParser) -> None:
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for name, configure in _COMMANDS.items():
+        about = shell.about(configure)
+        configure(commands.add_parser(name, help=about.splitlines()[0], description=about))
+
+
+def main() -> NoReturn:
+    shell.main(_configure, prog="faast")
+
+
+if __name__ == "__main__":
+    main()

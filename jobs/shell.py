@@ -1,0 +1,113 @@
+"""What every entry point shares: parsing, errors, exit status, and the closing summary."""
+
+import argparse
+import json
+import logging
+import os
+import shlex
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from faast_core.errors import FaastError, first_line
+
+if TYPE_CHECKING:
+    from pipelines.publish import Result
+
+STARTED = time.monotonic()
+
+Configure = Callable[[argparse.ArgumentParser], None]
+"""Adds an entry point's options, and sets `action` to the function that takes them."""
+
+_QUIET_LIBRARIES = {
+    "TRANSFORMERS_VERBOSITY": "error",
+    "DATASETS_VERBOSITY": "error",
+    "HF_HUB_VERBOSITY": "error",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "HF_HUB_DISABLE_PROGRESS_BARS": "1",
+}
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"error: {message}. See `{self.prog} --help`.\n")
+
+
+def about(configure: Configure) -> str:
+    return configure.__doc__ or sys.modules[configure.__module__].__doc__ or ""
+
+
+def main(configure: Configure, prog: str | None = None) -> NoReturn:
+    parser = Parser(prog=prog, description=about(configure))
+    configure(parser)
+    args = parser.parse_args()
+    from pipelines.cluster import restore_home
+    from pipelines.home import redacted
+
+    restore_home()
+    for name, value in _QUIET_LIBRARIES.items():
+        os.environ.setdefault(name, value)
+    log = logging.getLogger("faast")
+    log.addHandler(logging.StreamHandler(sys.stderr if args.prints_data else sys.stdout))
+    log.setLevel(logging.INFO)
+    log.propagate = False
+    try:
+        _check_writable(args.json)
+        output = args.action(args)
+        if args.json:
+            args.json.write_text(json.dumps(output, indent=2) + "\n")
+    except KeyboardInterrupt:
+        sys.exit(130)
+    except FaastError as error:
+        sys.exit(redacted(f"error: {error}"))
+    except Exception as error:
+        if not isinstance(error, OSError) and not type(error).__module__.startswith("mlflow"):
+            raise
+        sys.exit(redacted(f"error: {first_line(error)}"))
+    sys.exit(0)
+
+
+def action(
+    parser: argparse.ArgumentParser,
+    function: Callable[[argparse.Namespace], Any],
+    prints_data: bool = False,
+) -> None:
+    """Make `function` the parser's work. What it returns is what --json writes."""
+    parser.add_argument("--json", type=Path, metavar="FILE", help="also write the result here")
+    parser.set_defaults(action=function, prints_data=prints_data)
+
+
+def _check_writable(file: Path | None) -> None:
+    if file and (file.is_dir() or not os.access(file.absolute().parent, os.W_OK)):
+        raise FaastError(f"cannot write {file}: name a file in a folder that exists.")
+
+
+def print_facts(facts: dict[str, Any]) -> None:
+    width = max(map(len, facts))
+    for name, value in facts.items():
+        if isinstance(value, list):
+            value = ", ".join(value) or "none"
+        print(f"{name:<{width}}  {f'{value:.6g}' if isinstance(value, float) else value}")
+
+
+def summarise(result: "Result", next_command: bool = True) -> dict[str, Any]:
+    """Print the closing summary, and return what --json writes."""
+    metrics, rows = result.metrics, {}
+    for name, after in metrics.items():
+        if before := metrics.get(f"base_{name}"):
+            rows[name] = f"{before:.4g} before, {after:.4g} after ({after / before - 1:+.1%})"
+    if "drift" in metrics:
+        rows["drift"] = f"{metrics['drift']:+.1%} perplexity on general text"
+    for unit in ("tokens", "examples"):
+        if rate := metrics.get(f"learn_{unit}_per_second"):
+            rows["learned"] = f"{metrics[unit]:,.0f} {unit}, {rate:,.0f} a second"
+    rows["model"] = result.model_uri
+    if result.store:
+        rows["store"] = result.store
+    if next_command:
+        rows["next"] = f'faast generate {shlex.quote(result.model_uri)} "The"'
+    print("", *result.notes, sep="\n")
+    print_facts(rows)
+    return {"run_id": result.run_id, "model_uri": result.model_uri, "metrics": metrics}

@@ -1,0 +1,57 @@
+"""Find the columns that hold a record's fields."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from faast_core.errors import FaastError
+
+
+@dataclass(frozen=True)
+class Column:
+    role: str
+    names: tuple[str, ...]
+    """Any of these, the first for choice, whatever their case."""
+    given: bool = False
+    """Whether the user named it."""
+
+    def find(self, header: Sequence[str]) -> list[int]:
+        """The positions that bear the best name."""
+        cleaned = [_plain(cell) for cell in header]
+        for name in self.names:
+            if found := [i for i, cell in enumerate(cleaned) if cell == _plain(name)]:
+                return [i for i in found if header[i] == name and self.given] or found
+        return []
+
+
+def wanted(usual: dict[str, tuple[str, ...]], given: dict[str, str | None]) -> tuple[Column, ...]:
+    """A column for each role, by the name that the user gave or else by the usual ones."""
+    return tuple(
+        Column(role, (name,), given=True) if (name := given.get(role)) else Column(role, names)
+        for role, names in usual.items()
+    )
+
+
+def positions(columns: Sequence[Column], header: Sequence[str], where: str) -> dict[str, int]:
+    """Each role's position in the header."""
+    found = {}
+    for column in columns:
+        matches, option = column.find(header), f"--{column.role}-column"
+        if len(matches) > 1:
+            raise FaastError(
+                f"{where} has {len(matches)} columns named {header[matches[0]].strip()!r}. "
+                f"Rename one, or give its exact name with {option}."
+            )
+        if not matches:
+            # A file with no header has data where the names should be: quote only short cells.
+            names = ", ".join(repr(c) if len(c) <= 30 else "..." for c in header[:20] if c)
+            what = f"column {column.names[0]!r}" if column.given else f"{column.role} column"
+            raise FaastError(
+                f"{where} has no {what}; its columns are {names or 'not named'}. "
+                f"Name the right one with {option}."
+            )
+        found[column.role] = matches[0]
+    return found
+
+
+def _plain(name: str) -> str:
+    return " ".join(name.replace("_", " ").split()).casefold()

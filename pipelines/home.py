@@ -1,0 +1,18 @@
+"""Where things are kept, and how places are named in output."""
+
+import os
+import re
+from pathlib import Path
+
+import platformdirs
+
+
+def faast_home() -> Path:
+    home = os.environ.get("FAAST_HOME") or platformdirs.user_data_path("faast")
+    return Path(home).expanduser().absolute()
+
+
+def redacted(text: str) -> str:
+    """The text without the credentials and query strings of any URLs in it."""
+    text = re.sub(r"(?<=://)[^/\s]*@", "", text)
+    return re.sub(r"(://[^\s?]*)\?\S*", r"\1", text)

@@ -1,0 +1,113 @@
+"""Commands that run the model over stored weights: evaluate, merge and forget."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import pyarrow as pa
+
+from faast_core import combine
+from faast_core.engine import Engine, local_engine
+from faast_core.errors import FaastError
+from faast_core.staging import Source
+from faast_core.weights import Weights
+from pipelines import holders, registry
+from pipelines.home import redacted
+from pipelines.inputs import Inputs
+from pipelines.publish import Result, publish
+from pipelines.session import Compute, ray_engine
+from pipelines.tracking import Run, tracked
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    inputs: Inputs
+    name: str | None = None
+    test_limit: int | None = None
+    seed: int = 0
+    started: float = 0.0
+
+
+def evaluate(uri: str, request: Request, compute: Compute) -> Result:
+    weights, uri = registry.fetch(uri)
+    recipe = weights.card.recipe
+    files = request.inputs.files(request.inputs.data, recipe.kind.columns).for_testing()
+    with ray_engine(recipe, compute, ("evaluate", files, request.test_limit)) as (engine, _):
+        weights.card.base.check(engine.setup.base)
+        (report,) = engine.evaluate(
+            engine.stage("test", files, request.test_limit), [weights.tensors]
+        )
+    return Result(model_uri=uri, metrics=report.metrics, notes=report.notes)
+
+
+def merge(uris: Sequence[str], request: Request) -> Result:
+    if len(uris) < 2:
+        raise FaastError("a merge needs two or more sets of weights.")
+    with tracked("merge") as run:
+        parents, names = zip(*(registry.fetch(uri, statistics=True) for uri in uris), strict=True)
+        combine.check_mergeable(parents)
+        name = _begin(run, request, parents[0], names)
+        splits = request.inputs.splits(parents[0].card.recipe.kind.columns)
+        with local_engine(parents[0].card.recipe) as engine:
+            weights, report = combine.merge(engine, parents, splits.validation, request.seed)
+            report.metrics[weights.card.unit] = weights.card.size
+            weights = _descended(weights, names, [d for p in parents for d in p.card.data])
+            test = _test(engine, splits.test, request)
+            return publish(run, engine, weights, report, name, test, request.started)
+
+
+def forget(
+    uri: str, request: Request, compute: Compute, purge: Callable[[list[str]], bool] | None
+) -> Result:
+    """`purge` is asked, with their URIs, whether to delete the versions that hold the data."""
+    with tracked("forget") as run:
+        parent, uri = registry.fetch(uri, statistics=True)
+        combine.check_exact(parent)
+        name, inputs, recipe = (
+            _begin(run, request, parent, [uri]),
+            request.inputs,
+            parent.card.recipe,
+        )
+        data = inputs.files(inputs.data, recipe.kind.columns)
+        files = data.train or data.for_testing()
+        checks = replace(inputs, data=None).splits(recipe.kind.columns)
+        identity = "forget", files, checks, request.test_limit, request.seed, parent.card
+        with ray_engine(recipe, compute, identity) as (engine, _):
+            weights, report, gone = combine.forget(
+                engine, parent, files, checks.validation, request.seed
+            )
+            older = holders.holding(gone, report.notes)
+            listed = [registry.uri_of(version) for version in older]
+            purging = bool(older and purge and purge(listed))
+            report.metrics[weights.card.unit] = weights.card.size
+            forgotten = redacted(inputs.data or "")
+            kept = [entry for entry in parent.card.data if entry != forgotten]
+            weights, test = _descended(weights, [uri], kept), _test(engine, checks.test, request)
+            result = publish(run, engine, weights, report, name, test, request.started, uri)
+        if purging:
+            holders.delete(older)
+            result.notes.append(f"Deleted, with their files: {', '.join(listed)}.")
+        elif older:
+            result.notes.append(f"Older versions still hold this data: {', '.join(listed)}.")
+        result.notes.append("Copies and exports outside this store are not touched.")
+        return result
+
+
+def _begin(run: Run, request: Request, parent: Weights, parents: Sequence[str]) -> str:
+    """Record the request, and return the name to register under."""
+    name, card = request.name or registry.name_in(parents[0]), parent.card
+    if name is None:
+        raise FaastError("give --name, the registered model that is to hold the result.")
+    run.log_params({"model": card.base.name, "revision": card.base.revision, "name": name})
+    run.log_params(
+        {"parent": " ".join(parents), "method": card.recipe.method, "seed": request.seed}
+    )
+    run.log_params(request.inputs.arguments)
+    return registry.check_name(name)
+
+
+def _descended(weights: Weights, parents: Sequence[str], data: list[str]) -> Weights:
+    return replace(weights, card=replace(weights.card, parents=list(parents), data=data))
+
+
+def _test(engine: Engine, files: Sequence[Source] | None, request: Request) -> pa.Table | None:
+    return engine.stage("test", files, request.test_limit) if files else None

@@ -1,0 +1,39 @@
+"""Weights as an MLflow model, built from code: no pickle, and no model is loaded to build it."""
+
+import shutil
+from importlib.metadata import version
+from pathlib import Path
+
+import mlflow.pyfunc
+import pandas as pd
+from mlflow.models import infer_signature
+
+import faast_core
+from faast_core.layout import STATISTICS
+from faast_core.weights import Weights
+from pipelines.registry import MODEL
+
+_REQUIREMENTS = (
+    *("mlflow", "torch", "transformers", "huggingface-hub", "safetensors"),
+    *("numpy", "pandas", "pyarrow", "fsspec", "filelock", "tqdm"),
+)
+
+
+def package(weights: Weights, folder: Path) -> None:
+    """Write `model` and, apart so that inference never downloads them, `statistics`."""
+    saved = folder / "weights"
+    weights.save(saved)
+    (saved / STATISTICS).rename(folder / STATISTICS)
+    predictor = weights.card.recipe.kind.predictor_class()
+    example = pd.DataFrame([predictor.example])
+    signature = infer_signature(example, pd.DataFrame([predictor.outputs]), predictor.parameters)
+    mlflow.pyfunc.save_model(
+        str(folder / MODEL),
+        python_model=str(Path(__file__).with_name("served.py")),
+        artifacts={"weights": str(saved)},
+        code_paths=[str(Path(faast_core.__file__).parent)],
+        signature=signature,
+        input_example=example,
+        pip_requirements=[f"{n}=={version(n).split('+')[0]}" for n in _REQUIREMENTS],
+    )
+    shutil.rmtree(saved)

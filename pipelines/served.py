@@ -1,0 +1,35 @@
+"""The model behind `mlflow.pyfunc.load_model` and `mlflow models serve`.
+
+MLflow copies this file into each version and runs it there, with `faast_core` beside it.
+"""
+
+from typing import Any
+
+import mlflow
+import pandas as pd
+from mlflow.exceptions import MlflowException
+from mlflow.pyfunc.model import PythonModel, PythonModelContext
+
+from faast_core import FaastError, load
+
+
+class Served(PythonModel):
+    def load_context(self, context: PythonModelContext) -> None:
+        weights = load(context.artifacts["weights"])
+        self._predictor = weights.card.recipe.kind.predictor_class()(weights)
+
+    def predict(
+        self,
+        context: PythonModelContext,
+        model_input: pd.DataFrame,
+        params: dict[str, Any] | None = None,
+    ) -> pd.DataFrame:
+        rows = model_input.fillna("").to_dict("records")
+        records = [row | {"place": f"input {number}"} for number, row in enumerate(rows, 1)]
+        try:
+            return pd.DataFrame(self._predictor.predict(records, **(params or {})))
+        except FaastError as error:
+            raise MlflowException.invalid_parameter_value(str(error)) from None
+
+
+mlflow.models.set_model(Served())  # pyright: ignore[reportAttributeAccessIssue]

@@ -1,0 +1,127 @@
+"""The MLflow store, and a job's run in it."""
+
+import logging
+import os
+import signal
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any
+
+import mlflow
+from filelock import FileLock
+from mlflow.entities import Metric, Param
+from mlflow.exceptions import MlflowException
+
+from faast_core.errors import FaastError, first_line
+from pipelines.home import faast_home, redacted
+
+_EXPERIMENT = "faast"
+_IMPATIENT = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1", "MLFLOW_HTTP_REQUEST_TIMEOUT": "5"}
+
+
+@dataclass(frozen=True)
+class Store:
+    client: mlflow.MlflowClient
+    name: str
+    """The tracking URI, fit to print."""
+
+    def experiment(self) -> str:
+        name = os.environ.get("MLFLOW_EXPERIMENT_NAME", _EXPERIMENT)
+        # A server places artifacts itself. A database would put them under the current folder.
+        place = None if self.name.startswith("http") else (faast_home() / "artifacts").as_uri()
+        if not self.client.get_experiment_by_name(name):
+            with suppress(MlflowException):  # another job was quicker
+                self.client.create_experiment(name, place)
+        found = self.client.get_experiment_by_name(name)
+        if found is None or found.lifecycle_stage != "active":
+            raise FaastError(
+                f"the experiment {name} in {self.name} is deleted or cannot be made. Restore it, "
+                "or set MLFLOW_EXPERIMENT_NAME."
+            )
+        return found.experiment_id
+
+
+@cache
+def open_store() -> Store:
+    """The server in MLFLOW_TRACKING_URI, or else SQLite under FAAST_HOME."""
+    logging.getLogger("mlflow").setLevel(logging.ERROR)
+    os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
+    os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
+    home = faast_home()
+    uri = os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{home / 'mlflow.db'}"
+    home.mkdir(parents=True, exist_ok=True)
+    mlflow.set_tracking_uri(uri)
+    # By default MLflow waits four minutes for a dead server: right in mid-job, but not now.
+    unset = _IMPATIENT.keys() - os.environ.keys()
+    os.environ.update({name: _IMPATIENT[name] for name in unset})
+    try:
+        with FileLock(home / "mlflow.lock"):  # two jobs must not create one schema at once
+            client = mlflow.MlflowClient(uri, os.environ.get("MLFLOW_REGISTRY_URI", uri))
+            client.search_registered_models(max_results=1)
+            client.search_experiments(max_results=1)
+    except MlflowException as error:
+        raise FaastError(
+            redacted(f"cannot use the MLflow store at {uri} ({first_line(error)[:120]}). ")
+            + "Start it, correct MLFLOW_TRACKING_URI, or unset that to use the embedded store."
+        ) from error
+    finally:
+        for name in unset:
+            del os.environ[name]
+    return Store(client, redacted(uri))
+
+
+@dataclass
+class Run:
+    store: Store
+    id: str
+    metrics: dict[str, float] = field(default_factory=dict)
+    """The last value of each."""
+
+    def log_params(self, params: Mapping[str, Any]) -> None:
+        batch = [Param(k, redacted(str(v))[:6000]) for k, v in params.items() if v is not None]
+        self.store.client.log_batch(self.id, params=batch)
+
+    def log_metrics(self, metrics: Mapping[str, float], step: int = 0) -> None:
+        now = int(time.time() * 1000)
+        batch = [Metric(name, float(value), now, step) for name, value in metrics.items()]
+        self.store.client.log_batch(self.id, metrics=batch)
+        self.metrics |= metrics
+
+
+@contextmanager
+def tracked(name: str) -> Iterator[Run]:
+    """A run that ends as FINISHED, FAILED or, after Ctrl-C or SIGTERM, KILLED."""
+    store = open_store()
+    run = Run(store, store.client.create_run(store.experiment(), run_name=name).info.run_id)
+
+    def end(status: str) -> None:
+        store.client.set_terminated(run.id, status)
+
+    def stop(number: int, _: object) -> None:
+        # Mark first, clean up after: `ray job stop` sends SIGKILL three seconds later.
+        for each in handlers:
+            signal.signal(each, signal.SIG_IGN)
+        with suppress(MlflowException):
+            end("KILLED")
+        raise SystemExit(128 + number)
+
+    stops = [n for n in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP) if _heeded(n)]
+    handlers = {number: signal.signal(number, stop) for number in stops}
+    try:
+        yield run
+        end("FINISHED")
+    except Exception:
+        with suppress(MlflowException):
+            end("FAILED")
+        raise
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+
+
+def _heeded(number: signal.Signals) -> bool:
+    """Under `nohup`, a hang-up is to stay ignored."""
+    return number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN
