@@ -14,7 +14,7 @@ from faast_core.weights import Weights
 
 
 @dataclass(frozen=True)
-class _Texts:
+class Texts:
     """Texts in memory or on their way, which count as one file."""
 
     name: str
@@ -53,8 +53,8 @@ def learn(
     else:
         recipe = Recipe("text", "residual", "").on(model or DEFAULT_LANGUAGE_MODEL)
     splits = Splits(
-        train=[_Texts("`texts`", texts)],
-        validation=[] if validation is None else [_Texts("`validation`", validation)],
+        train=[Texts("`texts`", texts)],
+        validation=[] if validation is None else [Texts("`validation`", validation)],
     )
     with local_engine(recipe) as engine:
         known = start.require_statistics().ledger if start else None

@@ -68,7 +68,7 @@ class Recipe:
 
     def on(self, model: str | None) -> "Recipe":
         """This recipe with another model, if one is given, pinned to what that name means now."""
-        from faast_core.models import resolve_commit
+        from faast_core.hub import resolve_commit
 
         if model is None or model == self.model:
             return self

@@ -1,39 +1,16 @@
 """Load stock models from the Hub or a folder: safetensors only, and no remote code."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import huggingface_hub
 import torch
 import transformers
-from safetensors import SafetensorError
 from torch import nn
 from transformers.activations import NewGELUActivation
 
 from faast_core.base import Base
-from faast_core.errors import FaastError, first_line
-
-
-@contextmanager
-def loading(name: str) -> Iterator[None]:
-    """Turn a library's failure to load the model `name` into a message for the user."""
-    try:
-        yield
-    except (OSError, ValueError, SafetensorError) as error:
-        raise FaastError(
-            f"cannot load the model {name}: {first_line(error)} "
-            "Give a Hub id that this machine can reach, or a folder with safetensors weights."
-        ) from error
-
-
-def resolve_commit(name: str, revision: str | None) -> str | None:
-    """The Hub commit that `revision` (by default the latest) stands for; None for a folder."""
-    if Path(name).is_dir():
-        return None
-    with loading(name):
-        return huggingface_hub.resolve_revision(name, revision=revision).resolved
+from faast_core.errors import FaastError
+from faast_core.hub import loading, resolve_commit
 
 
 def pinned(name: str, revision: str | None) -> dict[str, Any]:

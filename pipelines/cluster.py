@@ -91,6 +91,7 @@ def run_head(port: int, dashboard_port: int) -> bool:
             *("--node-ip-address=127.0.0.1", "--dashboard-host=127.0.0.1"),
             *(f"--port={port}", f"--dashboard-port={dashboard_port}"),
             f"--object-store-memory={_OBJECT_STORE_BYTES}",
+            "--dashboard-agent-listen-port=0",
         ]
         # In a session of its own, Ray hears of Ctrl-C once, as the SIGTERM that it ends cleanly on.
         with subprocess.Popen(command, env=environment, start_new_session=True) as head:

@@ -18,7 +18,7 @@ from pipelines.actors import SLOTS, Lender, ModelActor, outcome, relay
 _CORES_FOR_A_WORKER = 8
 _SECONDS_TO_WAIT_FOR_CPUS = 3600
 # Without these, glibc gives each large tensor back to the kernel, and page faults eat the speed.
-_ALLOCATOR = {
+ALLOCATOR = {
     "MALLOC_MMAP_MAX_": "0",
     "MALLOC_TRIM_THRESHOLD_": str(2**34),
     "MALLOC_ARENA_MAX": "1",
@@ -47,7 +47,8 @@ def shape_of(
                 f"{workers or 1} GPU(s) are needed and {gpus} are free. Wait, ask for fewer "
                 "--workers, or use --device cpu."
             )
-        return Shape(workers or gpus, min(int(n.get("CPU", 0) // n["GPU"]) for n in on_gpus), 1)
+        shares = [node.get("CPU", 0) // node["GPU"] for node in on_gpus]
+        return Shape(workers or gpus, int(min(*shares, free.get("CPU", 0) // (workers or gpus))), 1)
     cores = [int(node["CPU"]) for node in nodes if node.get("CPU", 0) >= 1]
     if sum(cores) < (workers or 1):
         raise FaastError(
@@ -73,7 +74,7 @@ class RayPool:
         self.shape = shape = _await_shape(workers, device)
         self.size = shape.workers
         threads = str(max(1, shape.cpus))
-        variables = _ALLOCATOR | {
+        variables = ALLOCATOR | {
             "OMP_NUM_THREADS": threads,
             "RAYON_NUM_THREADS": threads,
             **({} if shape.gpus else {"CUDA_VISIBLE_DEVICES": ""}),

@@ -63,7 +63,9 @@ class File:
                 "or name its encoding, for example --encoding cp1252 or --encoding utf-16."
             ) from error
         except (OSError, pa.ArrowException, CalamineError) as error:
-            raise FaastError(f"cannot read {self.name}: {redacted(first_line(error))}") from error
+            raise FaastError(
+                f"{self.name} cannot be read: {redacted(first_line(error))}"
+            ) from error
 
     @contextmanager
     def open(self) -> Iterator[Any]:
@@ -198,7 +200,7 @@ def _delimited(file: File) -> Rows:
 
 def _workbook(file: File) -> Rows:
     with file.open() as stream:
-        book = CalamineWorkbook.from_filelike(stream)
+        book = CalamineWorkbook.from_filelike(stream, load_merged_cells=False)
     sheets = {name: book.get_sheet_by_name(name).to_python(False) for name in book.sheet_names}
     filled = [rows for rows in sheets.values() if rows]
     usable = [rows for rows in filled if _header_row(file.columns, rows) is not None]

@@ -1,0 +1,34 @@
+"""Run a real job in its own processes, and watch their memory."""
+
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+
+def run_job(*arguments: str, watch_memory: bool = False) -> dict[str, Any]:
+    """What `faast ARGUMENTS --json` wrote and, if watched, `peak_bytes`: the most summed PSS."""
+    with tempfile.TemporaryDirectory() as folder:
+        output, peak = Path(folder) / "result.json", 0
+        command = [sys.executable, "-m", "jobs.cli", *arguments, "--json", str(output)]
+        with subprocess.Popen(command) as job:
+            while watch_memory and job.poll() is None:
+                peak = max(peak, _summed_pss(job.pid))
+                time.sleep(2)
+        if job.returncode:
+            sys.exit(job.returncode)
+        return json.loads(output.read_text()) | {"peak_bytes": peak}
+
+
+def _summed_pss(pid: int) -> int:
+    total, root = 0, psutil.Process(pid)
+    for process in (root, *root.children(recursive=True)):
+        with suppress(psutil.Error):
+            total += process.memory_full_info().pss
+    return total

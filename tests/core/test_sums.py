@@ -1,0 +1,36 @@
+from collections import Counter
+
+import numpy as np
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from faast_core.ledger import Ledger, content_key
+from faast_core.sums import Sums
+
+
+def test_a_missing_name_is_zero_and_operands_stay_as_they_were():
+    a, b = Sums({"x": 1.0, "y": 2.0}), Sums({"y": 5.0, "z": 7.0})
+    assert dict(a + b) == {"x": 1, "y": 7, "z": 7}
+    assert dict(a - b) == {"x": 1, "y": -3, "z": -7}
+    assert dict(a.scaled({"y": 0.5})) == dict(x=1, y=1)
+    assert dict(a) == {"x": 1, "y": 2}
+
+
+def test_float32_parts_add_in_float64_and_survive_saving():
+    total = Sums.total({"x": torch.tensor(value)} for value in (2.0**30, 1.0, -(2.0**30)))
+    assert Sums.from_bytes(total.to_bytes())["x"] == 1
+
+
+@given(st.lists(st.integers(0, 5)), st.lists(st.integers(0, 5)))
+def test_the_ledger_matches_keys_as_a_multiset(known, asked):
+    ones = np.ones(len(known), np.int32)
+    entries = Ledger(np.array(known, np.int64), ones, ones).find(np.array(asked, np.int64))
+    matched = [(key, entry) for key, entry in zip(asked, entries, strict=True) if entry >= 0]
+    assert all(known[entry] == key for key, entry in matched)
+    assert len({entry for _, entry in matched}) == len(matched)
+    assert Counter(key for key, _ in matched) == Counter(known) & Counter(asked)
+
+
+def test_keys_tell_where_the_parts_divide():
+    assert content_key(b"ab", b"c") != content_key(b"a", b"bc")

@@ -1,0 +1,152 @@
+"""Saving, attaching, generating and exporting."""
+
+import json
+import shutil
+from pathlib import Path
+
+import peft
+import pytest
+import torch
+
+import faast_core
+from faast_core import FaastError
+from faast_core.export import export
+from faast_core.generation import Generator
+from tests import tiny
+
+IDS = torch.arange(1, 30)[None]
+
+
+@pytest.fixture(scope="module")
+def weights(tiny_model):
+    return faast_core.learn([tiny.text(0)], tiny_model)
+
+
+@pytest.fixture(scope="module")
+def adapted_logits(weights, tiny_model):
+    model = tiny.load(tiny_model)
+    with weights.attach(model):
+        return model(IDS).logits
+
+
+def test_the_adapted_head_is_the_stock_head_plus_e_w(weights, tiny_model, adapted_logits):
+    model = tiny.load(tiny_model)
+    z, rows = model.transformer(IDS).last_hidden_state, model.lm_head.weight
+    expected = z @ rows.T + z @ weights.tensors["head"] @ (rows - rows.mean(0)).T
+    assert torch.allclose(adapted_logits, expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_detaching_restores_logits_and_tying_even_after_an_error(weights, tiny_model, dtype):
+    model = tiny.load(tiny_model).to(dtype)
+    before = model(IDS).logits
+    with pytest.raises(FaastError, match="attached already"), weights.attach(model):
+        assert not torch.allclose(model(IDS).logits, before)
+        weights.attach(model)
+    assert torch.equal(model(IDS).logits, before)
+    assert model.lm_head.weight is model.transformer.wte.weight
+
+
+@pytest.mark.parametrize(
+    ("other", "difference"),
+    [
+        (lambda: tiny.model("gpt2", seed=1), "holds other values"),
+        (lambda: tiny.model("gpt2", vocab_size=510), r"shape \[510, 32\], not \[500, 32\]"),
+        (lambda: tiny.model("llama"), "has no parameter"),
+    ],
+)
+def test_another_model_is_refused_by_what_differs(weights, other, difference):
+    with pytest.raises(FaastError, match=difference):
+        weights.attach(other())
+
+
+def test_saved_weights_load_whole_and_are_never_overwritten(weights, tmp_path):
+    weights.save(tmp_path / "w")
+    loaded = faast_core.load(tmp_path / "w")
+    assert torch.equal(loaded.tensors["head"], weights.tensors["head"])
+    assert loaded.statistics.sums.to_bytes() == weights.statistics.sums.to_bytes()
+    assert loaded.card.size == weights.card.size == loaded.statistics.ledger.size
+    with pytest.raises(FaastError, match="not an empty folder"):
+        weights.save(tmp_path / "w")
+
+
+@pytest.mark.parametrize(
+    "name", ["faast.json", "weights.safetensors", "statistics/sums.safetensors"]
+)
+def test_a_truncated_file_is_named(weights, tmp_path, name):
+    weights.save(tmp_path)
+    (tmp_path / name).write_bytes((tmp_path / name).read_bytes()[:-9])
+    with pytest.raises(FaastError, match=f"{name} is truncated"):
+        faast_core.load(tmp_path)
+
+
+def test_a_newer_format_is_refused(weights, tmp_path):
+    weights.save(tmp_path)
+    card = tmp_path / "faast.json"
+    card.write_text(json.dumps(json.loads(card.read_text()) | {"format_version": 99}))
+    with pytest.raises(FaastError, match="format version 99"):
+        faast_core.load(tmp_path)
+
+
+def test_format_1_opens_attaches_continues_and_forgets(tmp_path, monkeypatch):
+    """The files under fixtures/format-1 are never to be regenerated."""
+    shutil.copytree(Path(__file__).parents[1] / "fixtures/format-1", tmp_path, dirs_exist_ok=True)
+    monkeypatch.chdir(tmp_path)  # the weights name their base model by a relative path
+    stored, model = faast_core.load("weights"), tiny.load("base")
+    using = tiny.transformers.AutoTokenizer.from_pretrained("base")
+    passage = " ".join(f"{n} times {n} is {n * n}." for n in range(300))
+    with stored.attach(model):
+        score = tiny.perplexity(model, passage, using)
+    assert score == pytest.approx(stored.card.metrics["perplexity"], rel=1e-4)
+    with pytest.raises(FaastError, match="already"):
+        faast_core.learn(passage, start=stored)
+    more = faast_core.learn(passage.upper(), start=stored)
+    rest = (more - stored).statistics.sums
+    alone = faast_core.learn(passage.upper(), "base", rounds=1).statistics.sums
+    assert tiny.distance(rest["G"], alone["G"]) < 2e-3
+
+
+def test_a_checkpoint_is_a_stock_model_with_its_input_side_unchanged(
+    weights, tiny_model, adapted_logits, tmp_path
+):
+    export(weights, tmp_path, "checkpoint")
+    base, exported = tiny.load(tiny_model), tiny.load(tmp_path)
+    assert torch.allclose(exported(IDS).logits, adapted_logits, atol=1e-5)
+    assert torch.equal(exported.transformer.wte.weight, base.transformer.wte.weight)
+    assert [type(m) for m in exported.modules()] == [type(m) for m in base.modules()]
+    assert (tmp_path / "tokenizer.json").exists()
+    assert tiny_model not in (tmp_path / "README.md").read_text()
+
+
+def test_an_adapter_on_tied_embeddings_needs_consent(weights, tiny_model, adapted_logits, tmp_path):
+    with pytest.raises(FaastError, match="--allow-tied"):
+        export(weights, tmp_path / "refused", "lora")
+    assert not list(tmp_path.iterdir())
+    report = export(weights, tmp_path, "lora", allow_tied=True)
+    model = peft.PeftModel.from_pretrained(tiny.load(tiny_model), tmp_path)
+    assert torch.allclose(model(IDS).logits, adapted_logits, atol=1e-3)
+    assert report.metrics["bytes"] < 4 * report.metrics["rank"] * (500 + 32) + 1000
+
+
+def test_an_adapter_on_an_untied_head_merges(tmp_path):
+    folder = tiny.save(tiny.model("llama"), tmp_path / "base")
+    weights, model = faast_core.learn([tiny.text(0)], str(folder)), tiny.load(folder)
+    export(weights, tmp_path / "lora", "lora")
+    merged = peft.PeftModel.from_pretrained(tiny.load(folder), tmp_path / "lora").merge_and_unload()
+    with weights.attach(model):
+        assert torch.allclose(merged(IDS).logits, model(IDS).logits, atol=1e-3)
+
+
+def test_batched_responses_are_those_of_each_prompt_alone(weights, tiny_model, capsys):
+    prompts = ["The class", "", "A function definition is an", "If the"]
+    generator, model, using = Generator(weights), tiny.load(tiny_model), tiny.tokenizer()
+    rows = generator.predict([{"prompt": p, "place": "here"} for p in prompts], max_new_tokens=20)
+    weights.attach(model)
+    for prompt, row in zip(prompts, rows, strict=True):
+        ids = using(prompt, return_tensors="pt").input_ids
+        new = model.generate(ids, max_new_tokens=20)[0, ids.shape[1] :] if prompt else []
+        assert row == {"response": using.decode(new, skip_special_tokens=True)}
+    generator.stream(prompts[0], max_new_tokens=20)
+    assert capsys.readouterr().out == rows[0]["response"] + "\n"
+    with pytest.raises(FaastError, match="over the model's 128"):
+        generator.stream(tiny.text(0, 2000))

@@ -1,0 +1,124 @@
+"""A real Ray head and a real MLflow server on loopback, and ways to run the commands."""
+
+import json
+import logging
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import mlflow
+import pytest
+
+from jobs import cli
+from pipelines.tracking import open_store
+from tests import tiny
+
+ROOT = Path(__file__).parents[2]
+BIN = Path(sys.executable).parent
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def wait_for(condition, seconds=180):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "waited too long"
+        time.sleep(0.1)
+    return result
+
+
+@contextmanager
+def running(command, port, **options):
+    """A server of our own, once it listens on `port`."""
+
+    def listening():
+        assert process.poll() is None
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", port)) == 0
+
+    with subprocess.Popen([str(part) for part in command], **options) as process:
+        try:
+            wait_for(listening)
+            yield process
+        finally:
+            process.terminate()
+
+
+@dataclass
+class Head:
+    address: str
+    dashboard: str
+    home: Path
+    folder: Path
+
+
+@pytest.fixture(scope="session")
+def head(tmp_path_factory):
+    """A head as the README starts it."""
+    port, dashboard, home = free_port(), free_port(), tmp_path_factory.mktemp("head")
+    with tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True) as folder:
+        command = [BIN / "faast", "head", "--port", port, "--dashboard-port", dashboard]
+        environment = os.environ | {"RAY_TMPDIR": folder, "FAAST_HOME": str(home)}
+        with running(command, dashboard, env=environment, cwd=ROOT):
+            wait_for(Path(folder, "ray/ray_current_cluster").exists)
+            yield Head(f"127.0.0.1:{port}", f"http://127.0.0.1:{dashboard}", home, Path(folder))
+
+
+@pytest.fixture(scope="session")
+def server(tmp_path_factory):
+    """The URI of a tracking server that proxies artifacts."""
+    port, folder = free_port(), tmp_path_factory.mktemp("server")
+    command = [
+        *(BIN / "mlflow", "server", "--host=127.0.0.1", f"--port={port}", "--workers=1"),
+        *(f"--backend-store-uri=sqlite:///{folder}/db", f"--artifacts-destination={folder}/files"),
+    ]
+    environment = os.environ | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+    with running(command, port, env=environment, cwd=folder):
+        yield f"http://127.0.0.1:{port}", folder / "files"
+
+
+@pytest.fixture(scope="session")
+def notes(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("notes")
+    for number, (name, size) in enumerate({"a": 40000, "b": 9000, "c": 9000, "t": 5000}.items()):
+        (folder / f"{name}.txt").write_text(tiny.text(number, size))
+    return folder
+
+
+def client_of(home):
+    uri = f"sqlite:///{home}/mlflow.db"
+    return mlflow.MlflowClient(uri, uri)
+
+
+@pytest.fixture
+def home(tmp_path, monkeypatch):
+    monkeypatch.setenv("FAAST_HOME", str(tmp_path / "home"))
+    open_store.cache_clear()
+    yield tmp_path / "home"
+    open_store.cache_clear()
+
+
+@pytest.fixture
+def faast(head, home, tmp_path, monkeypatch):
+    """Run a command in this process, on the head. Returns its JSON, or its error message."""
+    monkeypatch.setenv("RAY_ADDRESS", head.address)
+
+    def run(*arguments):
+        output = tmp_path / "result.json"
+        monkeypatch.setattr(sys, "argv", ["faast", *map(str, arguments), "--json", str(output)])
+        with pytest.raises(SystemExit) as ended:
+            cli.main()
+        logging.getLogger("faast").handlers.clear()
+        return ended.value.code or json.loads(output.read_text())
+
+    return run

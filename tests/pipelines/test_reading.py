@@ -1,0 +1,153 @@
+"""Files as people save them give the clean file's records, or a message that says why not."""
+
+import gzip
+import json
+
+import openpyxl
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from faast_core import FaastError
+from faast_core.catalog import KINDS
+from pipelines import records
+from pipelines.home import redacted
+from pipelines.inputs import Inputs
+from pipelines.sources import hub_files
+
+TEXTS = ["007", 'He said "yes", twice;\nthen left', "NA", "Grüße, 世界"]
+QUOTED = ['"' + text.replace('"', '""') + '"' for text in TEXTS]
+JSON_LINES = "".join(json.dumps({"id": 1, "text": text}) + "\n" for text in TEXTS)
+
+
+def table(separator=",", header="text"):
+    return f"id{separator}{header}\n" + "".join(f"1{separator}{cell}\n" for cell in QUOTED)
+
+
+def splits(path, **options):
+    return Inputs(data=str(path), **options).splits(KINDS["text"].columns)
+
+
+def read(path, **options):
+    return [record["text"] for file in splits(path, **options).train for record in file.records()]
+
+
+def written(path, content):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content.encode() if isinstance(content, str) else content)
+    return path
+
+
+GOOD = {
+    "clean.csv": table(),
+    "semicolons.csv": table(";"),
+    "tabs.tsv": table("\t"),
+    "marked.csv": "\ufeff" + table().replace("\n", "\r\n"),
+    "SHOUTED.CSV": table(header=" TEXT "),
+    "titled.csv": "Export of January,\n\n" + table(),
+    "gaps.csv": "\n" + table() + ",\n\n",
+    "one-column.csv": "text\n" + "\n".join(QUOTED),
+    "clean.jsonl": JSON_LINES,
+    "marked.jsonl": "\ufeff" + JSON_LINES.replace("\n", "\r\n\r\n"),
+    "array.json": json.dumps([{"Text": text} for text in TEXTS], indent=1),
+    "packed.jsonl.gz": gzip.compress(JSON_LINES.encode()),
+    "packed.jsonl.zst": pa.compress(JSON_LINES.encode(), "zstd", asbytes=True),
+}
+BAD = {
+    "empty.txt": ("", "is empty"),
+    "header-only.csv": ("text\n", "is empty"),
+    "unknown.csv": ("id,note\n1,hello\n2,text\n", "columns are 'id', 'note'.*--text-column"),
+    "twice.csv": ("text,Text\na,b\n", "2 columns named"),
+    "unquoted.csv": ("text\nfine\nhello, you\n", "row 3 has 2 cell"),
+    "open-quote.csv": ('text\nfine\n"never closed\nmore\n', "line 4"),
+    "latin.txt": ("Grüße".encode("cp1252"), "--encoding"),
+    "wide.txt": ("plain".encode("utf-16-le"), "--encoding utf-16"),
+    "broken.jsonl": ('{"text": "a"}\n{"text": \n', "line 2 is not valid JSON"),
+    "keyless.jsonl": ('{"text": "a"}\n{"id": 2}\n', "line 2 has no text column"),
+    "nested.jsonl": ('{"text": ["a"]}\n', "of type list"),
+    "deep.jsonl": ('{"text": ' + "[" * 100_000, "nested too deeply"),
+    "surrogate.jsonl": ('{"text": "\\ud83d"}\n', "surrogate"),
+    "cut.jsonl.gz": (gzip.compress(JSON_LINES.encode())[:-20], "cannot be read"),
+    "cut.parquet": ("PAR1", "cannot be read"),
+}
+
+
+@pytest.mark.parametrize("name", GOOD)
+def test_variants_read_alike(tmp_path, name):
+    assert read(written(tmp_path / name, GOOD[name])) == TEXTS
+
+
+@pytest.mark.parametrize("name", BAD)
+def test_bad_files_are_named_with_the_cause(tmp_path, name):
+    content, message = BAD[name]
+    with pytest.raises(FaastError, match=f"{name}.*{message}"):
+        read(written(tmp_path / name, content))
+
+
+def test_parquet_workbooks_and_named_encodings(tmp_path):
+    pq.write_table(pa.table({"note": TEXTS}), tmp_path / "a.parquet", row_group_size=3)
+    assert read(tmp_path / "a.parquet", columns={"text": "note"}) == TEXTS
+    book = openpyxl.Workbook()
+    for row in (["Export"], [], ["id", "Text"], *([1, text] for text in TEXTS)):
+        book.active.append(row)
+    book.save(tmp_path / "a.xlsx")
+    assert read(tmp_path / "a.xlsx") == TEXTS
+    assert read(written(tmp_path / "a.csv", table().encode("utf-16")), encoding="utf-16") == TEXTS
+
+
+def test_plain_text_keeps_its_empty_lines_across_chunks(tmp_path, monkeypatch):
+    monkeypatch.setattr(records, "_TEXT_CHUNK", 4)
+    (file,) = splits(written(tmp_path / "a.txt", "one\r\n\r\n\r\ntwo \r\n")).train
+    parts = list(file.records())
+    assert "".join(part["text"] for part in parts) == "one\n\n\ntwo \n"
+    assert [part["continues"] for part in parts] == [False, True, True]
+
+
+def test_a_record_over_the_limit_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(records, "RECORD_LIMIT", 20)
+    with pytest.raises(FaastError, match="line 1 is over 20"):
+        read(written(tmp_path / "a.jsonl", JSON_LINES))
+
+
+def test_a_folder_of_notes_is_all_training_data(tmp_path):
+    notes = ["a/test results.md", "b[1].txt", "train ride.txt"]
+    for name in [*notes, "README.md", ".git/c.txt", ".hidden.txt", "photo.png"]:
+        written(tmp_path / name, name)
+    assert read(tmp_path) == notes
+    assert read(tmp_path / "*.txt") == notes[1:]
+    assert read(f"file://{tmp_path}/a") == notes[:1]
+
+
+def test_names_make_splits_and_validation_stands_in_for_test(tmp_path):
+    for name in ("wiki.train.raw", "train/b.txt", "Validation-00000-of-00001.txt", "stray.txt"):
+        written(tmp_path / name, name)
+    assert read(tmp_path) == ["train/b.txt", "wiki.train.raw"]
+    assert [len(files) for files in vars(splits(tmp_path)).values()] == [2, 0, 1]
+    written(tmp_path / "test.txt", "words")
+    assert [len(files) for files in vars(splits(tmp_path)).values()] == [2, 1, 1]
+
+
+def test_a_hub_id_is_looked_for_in_faast_data_first(tmp_path, monkeypatch):
+    written(tmp_path / "notes/train.txt", "local")
+    monkeypatch.setenv("FAAST_DATA", str(tmp_path))
+    assert read("someone/notes:config") == ["local"]
+    with pytest.raises(FaastError, match="no file or folder"):
+        read("elsewhere/notes.txt")
+
+
+def test_a_hub_card_assigns_the_files_of_a_config_to_splits(tmp_path):
+    card = "---\nconfigs:\n"
+    for config in ("small", "large"):
+        card += f"- config_name: {config}\n  data_files:\n"
+        for split in ("train", "test"):
+            path = written(tmp_path / config / f"{split}-00000-of-00001.parquet", "")
+            pq.write_table(pa.table({"text": TEXTS}), path)
+            card += f"  - split: {split}\n    path: {config}/{split}-*\n"
+    written(tmp_path / "README.md", card + "---\n")
+    assert {split: list(urls) for split, urls in hub_files(str(tmp_path), "large").items()} == {
+        split: [f"{tmp_path}/large/{split}-00000-of-00001.parquet"] for split in ("train", "test")
+    }
+
+
+def test_secrets_in_urls_are_not_shown():
+    assert redacted("at s3://key:se@cret@b/a.csv?sig=1 now") == "at s3://b/a.csv now"

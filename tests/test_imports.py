@@ -1,0 +1,43 @@
+"""Imports run jobs -> pipelines -> faast_core, and what is meant to be quick loads nothing slow."""
+
+import ast
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+
+
+@pytest.mark.parametrize(
+    ("package", "banned"),
+    [
+        ("faast_core", {"pipelines", "jobs", "benchmarks", "ray", "mlflow"}),
+        ("pipelines", {"jobs", "benchmarks"}),
+        ("jobs", {"benchmarks", "ray", "mlflow"}),
+    ],
+)
+def test_direction(package, banned):
+    imported = set()
+    for file in (ROOT / package).rglob("*.py"):
+        for node in ast.walk(ast.parse(file.read_text())):
+            if isinstance(node, ast.Import):
+                imported |= {alias.name for alias in node.names}
+            elif isinstance(node, ast.ImportFrom):
+                imported.add(node.module)
+    assert imported
+    assert not {name.split(".")[0] for name in imported} & banned
+
+
+@pytest.mark.parametrize(
+    ("module", "slow"),
+    [
+        ("faast_core, jobs.cli", ["torch", "ray", "mlflow", "numpy"]),
+        ("pipelines.describe", ["torch", "ray"]),
+        ("pipelines.actors", ["torch", "mlflow"]),
+    ],
+)
+def test_light_modules_stay_light(module, slow):
+    code = f"import sys, {module}; print([name for name in {slow} if name in sys.modules])"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
