@@ -38,7 +38,8 @@ class OpenClipEncoder(ImageEncoder):
         if isinstance(self.model.visual, ModifiedResNet):
             _fold_batch_norms(self.model.visual)
         self.model.to(self.device)
-        self.model.visual.to(dtype=self.dtype, memory_format=torch.channels_last)
+        visual: Any = self.model.visual
+        visual.to(self.dtype, memory_format=torch.channels_last)
         self.batcher = self._image_batcher()
 
     def _pixels(self, photo: Image) -> Tensor:

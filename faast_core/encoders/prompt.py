@@ -62,14 +62,15 @@ class PromptEncoder(TextEncoder):
         for prompt, answer in zip(self._prompts(shown, share), answers, strict=True):
             if len(context) + len(prompt) + len(answer) <= room:
                 context += prompt + answer
+        ids, _ = self._pad([context or [self.pad_id]])
+        cache: Any = transformers.DynamicCache(config=self.model.config)
         with torch.inference_mode():
-            ids, _ = self._pad([context or [self.pad_id]])
-            cache = self.model.base_model(input_ids=ids, use_cache=True).past_key_values
+            head_inputs(self.model, input_ids=ids, cache=cache, use_cache=True)
 
         def run(rows: list[list[int]]) -> Tensor:
             past = copy.deepcopy(cache)
             past.batch_repeat_interleave(len(rows))
-            return self._forward(*self._pad(rows), past_key_values=past)
+            return self._forward(*self._pad(rows), cache=past)
 
         rows = self._prompts(records, self.max_tokens - ids.shape[1])
         keys = self._in_batches(run, rows, lambda row: len(row) + len(context) // 4)

@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import torch
 import transformers
@@ -65,7 +66,7 @@ class VisionEncoder(ImageEncoder):
         if self.model.main_input_name != "pixel_values" and not self._has_text_side():
             raise FaastError(f"{name} reads neither text nor images. Choose a model that does.")
         with loading(name):
-            self.processor = transformers.AutoImageProcessor.from_pretrained(
+            self.processor: Any = transformers.AutoImageProcessor.from_pretrained(
                 name, **pinned(name, revision)
             )
         self.batcher = self._image_batcher()
