@@ -1,0 +1,145 @@
+"""The sums that classifiers learn from: K^T K, and each class's key sum and count."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from faast_core.errors import FaastError
+from faast_core.protocols import Report, Schedule, Solution, Tensors
+from faast_core.sums import Sums
+from faast_core.tasks.labels import Encoded, LabelsTask
+from faast_core.tasks.linear import CLASS, as_weights, class_names, class_rows, features
+
+MAX_CLASSES = 20_000
+_STRIP = 128
+"""K^T K is symmetric, so only strips of this many rows from the diagonal on are computed."""
+_NO_EXAMPLES = 1e-9
+
+
+@dataclass(frozen=True)
+class Classes:
+    """The sums, laid out for a solve. There are at least two classes, and none is empty."""
+
+    names: list[str]
+    counts: Tensor
+    """(classes,)"""
+    means: Tensor
+    """(classes, features)"""
+    gram: Tensor
+    """K^T K, (features, features)"""
+
+    @property
+    def size(self) -> float:
+        return float(self.counts.sum())
+
+    @property
+    def freedom(self) -> float:
+        """The examples that are left to measure the spread inside classes."""
+        return max(self.size - len(self.names), 0.0)
+
+    def scatter(self) -> Tensor:
+        """Sw = S - sum_c n_c m_c^T m_c."""
+        return torch.addmm(self.gram, self.means.T * self.counts, self.means, alpha=-1)
+
+
+class ClassMethod(ABC):
+    """One round and no step size: the weights are a function of the sums alone."""
+
+    def __init__(self, task: LabelsTask) -> None:
+        self.task = task
+        self.projection: Tensor | None = None
+
+    @abstractmethod
+    def _rows(self, classes: Classes, report: Report) -> Tensor:
+        """Each class's weights and then its bias, (classes, features + 1)."""
+
+    def schedule(self, size: int) -> Schedule:
+        return Schedule()
+
+    def warm_up(self, size: int) -> None:
+        """Nothing here depends on the corpus's size."""
+        return
+
+    def measure(self, states: Iterable[Encoded], weights: Tensors) -> Sums:
+        return Sums.total(self._measure(part) for part in states)
+
+    def fade(self, sums: Sums, decay: float) -> Sums:
+        return sums.scaled(decay)
+
+    def solve(
+        self, sums: Sums, weights: Tensors, held_out: Sequence[Encoded], step: float | None = None
+    ) -> Solution:
+        sums = _without_empty_classes(sums)
+        if not (names := class_names(sums)):
+            return Solution({}, Sums())
+        _check_count(names)
+        totals = class_rows(sums, names)
+        report = Report({"classes": len(names)}, notes=_doubts(names))
+        if len(names) == 1:
+            rows = torch.zeros_like(totals)
+        else:
+            counts, means = totals[:, -1], totals[:, :-1] / totals[:, -1:]
+            rows = self._rows(Classes(names, counts, means, _gram(sums)), report)
+        return Solution(as_weights(names, rows, self.projection), sums, report=report)
+
+    def fit(self, states: Encoded) -> Tensors:
+        """The weights that these examples alone give."""
+        return self.solve(self.measure([states], {}), {}, []).weights
+
+    def _measure(self, states: Encoded) -> dict[str, Tensor]:
+        names, index = states.classes()
+        _check_count(names)
+        keys = features(states.keys.to(self.task.device), self.projection).double()
+        sums = {
+            f"gram/{start}": keys[:, start : start + _STRIP].T @ keys[:, start:]
+            for start in range(0, keys.shape[1], _STRIP)
+        }
+        counted = torch.cat([keys, torch.ones_like(keys[:, :1])], 1)
+        totals = counted.new_zeros(len(names), counted.shape[1])
+        totals.index_add_(0, index.to(keys.device), counted)
+        return sums | {CLASS + name: total for name, total in zip(names, totals, strict=True)}
+
+
+def _gram(sums: Sums) -> Tensor:
+    width = sums["gram/0"].shape[1]
+    gram = torch.empty(width, width, dtype=torch.float64)
+    for start in range(0, width, _STRIP):
+        strip = sums[f"gram/{start}"]
+        gram[start : start + _STRIP, start:], gram[start:, start : start + _STRIP] = strip, strip.T
+    return gram
+
+
+def _without_empty_classes(sums: Sums) -> Sums:
+    counts = {CLASS + name: float(sums[CLASS + name][-1]) for name in class_names(sums)}
+    if min(counts.values(), default=0) < -_NO_EXAMPLES:
+        raise FaastError(
+            "more examples of a class are taken away than were learned. "
+            "Forget only data that these weights were learned from."
+        )
+    return Sums({k: v for k, v in sums.items() if counts.get(k, 1) > _NO_EXAMPLES})
+
+
+def _check_count(names: Sequence[str]) -> None:
+    if len(names) > MAX_CLASSES:
+        raise FaastError(
+            f"the labels name more than {MAX_CLASSES:,} classes. "
+            "Check that the right column is read as the label."
+        )
+
+
+def _doubts(names: Sequence[str]) -> list[str]:
+    """Notes on sets of classes that are probably not what the user meant."""
+    if len(names) == 1:
+        return ["There is only one class, so everything gets its label until another is added."]
+    spellings: dict[str, list[str]] = {}
+    for name in names:
+        spellings.setdefault("".join(name.casefold().split()), []).append(name)
+    return [
+        f"The labels {' and '.join(map(repr, alike))} differ only in case or spaces, and were "
+        "learned as separate classes. If they are one class, spell them alike."
+        for alike in spellings.values()
+        if len(alike) > 1
+    ][:5]

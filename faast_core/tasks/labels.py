@@ -1,0 +1,170 @@
+"""Texts or photos, each with one label."""
+
+import unicodedata
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+
+import pyarrow as pa
+import torch
+from torch import Tensor
+
+from faast_core.encoders import load_encoder
+from faast_core.errors import FaastError
+from faast_core.ledger import content_key
+from faast_core.protocols import Example, Record, Report, Tensors
+from faast_core.tasks.accuracy import accuracy, class_accuracy, summary, tally
+from faast_core.tasks.linear import NO_CLASSES, class_names, logits
+
+MAX_LABEL_LENGTH = 500
+_CHUNK = {"text": 4096, "image": 1024}
+"""Records held at once. Texts are sorted by length inside a chunk."""
+
+
+@dataclass(frozen=True)
+class Encoded:
+    """Keys, (examples, d), and each one's label."""
+
+    keys: Tensor
+    labels: list[str]
+
+    @staticmethod
+    def join(parts: Iterable["Encoded"]) -> "Encoded":
+        parts = list(parts)
+        labels = [label for part in parts for label in part.labels]
+        return Encoded(torch.cat([part.keys for part in parts]), labels)
+
+    def select(self, rows: Sequence[int]) -> "Encoded":
+        return Encoded(self.keys[list(rows)], [self.labels[row] for row in rows])
+
+    def classes(self) -> tuple[list[str], Tensor]:
+        """The sorted class names, and each example's index among them."""
+        names = sorted(set(self.labels))
+        index = {name: position for position, name in enumerate(names)}
+        return names, torch.tensor([index[label] for label in self.labels])
+
+
+class LabelsTask:
+    """Classification on a frozen encoder. The base model is the encoder's zero-shot choice.
+
+    `prompt` wraps each text at `{text}` or, for photos, each label at `{label}`. `label_words`
+    maps a label to the words that the model should read for it.
+    """
+
+    unit = "examples"
+
+    def __init__(
+        self,
+        model: str,
+        revision: str | None,
+        device: torch.device,
+        prompt: str | None = None,
+        label_words: dict[str, str] | None = None,
+    ) -> None:
+        self.encoder = load_encoder(model, revision, device, prompt, label_words)
+        self.base, self.field, self.device = self.encoder.base, self.encoder.field, device
+        self.shard_size = {"text": 1024, "image": 128}[self.field]
+        self.shard_size *= 16 if device.type == "cuda" else 1
+        self._vectors: dict[str, Tensor] = {}
+
+    def prepare(self, records: Iterable[Record]) -> Iterator[Example]:
+        for record in records:
+            label, content = _label(record), self._content(record)
+            if not content.strip():
+                raise FaastError(f"{record['place']} has no {self.field}. Fill it in or remove it.")
+            data = content.encode() if isinstance(content, str) else content
+            key = content_key(data, label.encode())
+            yield dict(size=1, key=key, label=label, place=record["place"], **{self.field: content})
+
+    def encode(self, examples: Sequence[Example]) -> Iterator[Encoded]:
+        for chunk, keys in self._embed(examples):
+            yield Encoded(keys, [example["label"] for example in chunk])
+
+    def predict(self, records: Iterable[Record], weights: Tensors) -> Iterator[Tensor]:
+        """Probabilities, (records, classes), a chunk at a time and in order.
+
+        The columns are `class_names(weights)`. Records need no label.
+        """
+        checked = (record | {self.field: self._content(record)} for record in records)
+        for _, keys in self._embed(checked):
+            yield logits(keys, weights).softmax(1)
+
+    def score(self, examples: Sequence[Example], candidates: Sequence[Tensors]) -> list[pa.Table]:
+        chunks = [self.score_encoded(states, candidates) for states in self.encode(examples)]
+        return [pa.concat_tables(tables) for tables in zip(*chunks, strict=True)]
+
+    def score_encoded(self, states: Encoded, candidates: Sequence[Tensors]) -> list[pa.Table]:
+        """The base model chooses among the classes of the last candidate."""
+        if not (names := class_names(candidates[-1])):
+            raise FaastError(NO_CLASSES)
+        return [
+            tally(states.labels, class_names(weights), logits(states.keys, weights))
+            if weights
+            else tally(states.labels, names, self.zero_shot(states.keys, names))
+            for weights in candidates
+        ]
+
+    def report(self, scores: pa.Table, weights: Tensors) -> Report:
+        if not weights:
+            if self.label_vectors(scores["predicted"][:1].to_pylist()) is not None:
+                return Report({"accuracy": accuracy(scores)})
+            chance = scores["probability"].to_numpy().sum() / scores["examples"].to_numpy().sum()
+            note = "The model has no text side, so its base accuracy is that of chance."
+            return Report({"accuracy": float(chance)}, notes=[note])
+        report, names = summary(scores), class_names(weights)
+        if unknown := set(class_accuracy(scores)["label"].to_pylist()) - set(names):
+            report.notes.append(
+                f"{len(unknown)} of the test data's classes, such as {min(unknown)!r}, were never "
+                "learned. Their examples count as errors."
+            )
+        return report
+
+    def zero_shot(self, keys: Tensor, names: Sequence[str]) -> Tensor:
+        """The base model's scores, (keys, classes); all zero if it has no text side."""
+        vectors = self.label_vectors(names)
+        return torch.zeros(len(keys), len(names)) if vectors is None else keys @ vectors.T
+
+    def label_vectors(self, names: Sequence[str]) -> Tensor | None:
+        """The encoder's vector for each class, (classes, d), if it has a text side."""
+        if new := [name for name in names if name not in self._vectors]:
+            if (vectors := self.encoder.embed_labels(new)) is None:
+                return None
+            self._vectors |= zip(new, vectors, strict=True)
+        return torch.stack([self._vectors[name] for name in names])
+
+    def _content(self, record: Record) -> str | bytes:
+        if self.field not in record:
+            other = "images" if self.field == "text" else "text"
+            raise FaastError(
+                f"{self.base.name} reads {self.field}, and {record['place']} has none. "
+                f"Name the right column, or choose a model for {other}."
+            )
+        return record[self.field] or ("" if self.field == "text" else b"")
+
+    def _embed(self, records: Iterable[Record]) -> Iterator[tuple[list[Record], Tensor]]:
+        remaining = iter(records)
+        while chunk := list(islice(remaining, _CHUNK[self.field])):
+            keys = self.encoder.embed(chunk)
+            if len(broken := (~keys.isfinite().all(1)).nonzero()):
+                raise FaastError(
+                    f"{self.base.name} gives values that are not finite for "
+                    f"{chunk[int(broken[0])]['place']}. Remove it, or choose another model."
+                )
+            yield chunk, keys
+
+
+def _label(record: Record) -> str:
+    label = unicodedata.normalize("NFC", record.get("label") or "").strip()
+    if not label:
+        raise FaastError(f"{record['place']} has no label. Give it one or remove it.")
+    if label == "-1":
+        raise FaastError(
+            f"{record['place']} has the label -1, which marks an example as unlabelled. "
+            "Remove such examples or, if -1 is a class, give it a name."
+        )
+    if len(label) > MAX_LABEL_LENGTH:
+        raise FaastError(
+            f"the label of {record['place']} is longer than {MAX_LABEL_LENGTH} characters. "
+            "Check that the right column is read as the label."
+        )
+    return label
