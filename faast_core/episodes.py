@@ -1,0 +1,78 @@
+"""The few-shot protocol, on examples that are encoded once."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+from scipy import stats
+
+from faast_core.errors import FaastError
+from faast_core.methods.classes import ClassMethod
+from faast_core.protocols import Plot, Report
+from faast_core.tasks.accuracy import accuracy
+from faast_core.tasks.labels import Encoded
+
+_CURVE_EPISODES = 5
+
+
+@dataclass(frozen=True)
+class Episodes:
+    """Each episode learns `shots` examples of every class and is scored on all the test data."""
+
+    shots: int
+    count: int = 1
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        if min(self.shots, self.count) < 1 or self.seed < 0:
+            raise FaastError("shots and episodes must be at least 1, and the seed at least 0.")
+
+    def supports(self, train: Encoded) -> Iterator[list[int]]:
+        """The rows that each episode learns. An episode does not depend on how many follow."""
+        _, index = train.classes()
+        members = np.split(index.argsort(stable=True).numpy(), index.bincount().cumsum(0)[:-1])
+        for episode in range(self.count):
+            draw = np.random.default_rng([self.seed, episode])
+            yield [int(row) for rows in members for row in draw.permutation(rows)[: self.shots]]
+
+    def run(self, method: ClassMethod, train: Encoded, test: Encoded) -> tuple[Report, pa.Table]:
+        """The task's report over all episodes, and the scores behind it.
+
+        `accuracy_ci95` is the interval of the mean over episodes or, for one, over test examples.
+        """
+        tables, weights = [], {}
+        for rows in self.supports(train):
+            weights = method.fit(train.select(rows))
+            tables += method.task.score_encoded(test, [weights])
+        scores = pa.concat_tables(tables)
+        report = method.task.report(scores, weights)
+        base = method.task.report(method.task.score_encoded(test, [{}, weights])[0], {})
+        metrics = {"base_accuracy": base.metrics["accuracy"], "episodes": self.count}
+        report.update(Report(metrics, notes=base.notes))
+        if self.count > 1:
+            error = stats.sem([accuracy(table) for table in tables])
+            report.metrics["accuracy_ci95"] = float(stats.t.ppf(0.975, self.count - 1) * error)
+        if small := int((train.classes()[1].bincount() < self.shots).sum()):
+            report.notes.append(
+                f"{small} of the classes have fewer than {self.shots} examples; "
+                "each episode learned all that they have."
+            )
+        return report, scores
+
+
+def accuracy_by_shots(method: ClassMethod, train: Encoded, test: Encoded, seed: int = 0) -> Plot:
+    """Accuracy at 1, 4, 16... shots and on everything, from a few episodes each."""
+    most = int(train.classes()[1].bincount().max())
+    shots = [*(4**power for power in range(most.bit_length()) if 4**power < most), most]
+    counts = [max(1, min(_CURVE_EPISODES, most // (4 * k))) for k in shots]
+    metrics = [
+        Episodes(k, count, seed).run(method, train, test)[0].metrics
+        for k, count in zip(shots, counts, strict=True)
+    ]
+    x = [float(k) for k in shots]
+    lines = {
+        "adapted": (x, [point["accuracy"] for point in metrics]),
+        "base": (x, [point["base_accuracy"] for point in metrics]),
+    }
+    return Plot("Accuracy against shots", "examples of each class", "accuracy", lines, log_x=True)
