@@ -3,7 +3,6 @@
 import numpy as np
 import safetensors.numpy
 from mlflow.entities.model_registry import ModelVersion
-from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
 from faast_core.errors import FaastError
 from faast_core.layout import LEDGER
@@ -28,11 +27,10 @@ def holding(data: Ledger, notes: list[str]) -> list[ModelVersion]:
 
 def delete(versions: list[ModelVersion]) -> None:
     """MLflow's own deletions only hide things, so the files go too, and first."""
-    client = open_store().client
+    store = open_store()
     for version in versions:
-        run = client.get_run(version.run_id or "").info
-        files = get_artifact_repository(run.artifact_uri or "")
+        files = store.files(version.run_id or "")
         for entry in files.list_artifacts(""):
             files.delete_artifacts(entry.path)
-        client.delete_model_version(version.name, version.version)
-        client.delete_run(run.run_id)
+        store.client.delete_model_version(version.name, version.version)
+        store.client.delete_run(version.run_id or "")

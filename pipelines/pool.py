@@ -111,7 +111,7 @@ class RayPool:
         results = ray.data.from_items(calls, override_num_blocks=len(calls)).map(
             relay,
             fn_kwargs={"lender": self._lender},
-            compute=ray.data.TaskPoolStrategy(size=SLOTS * self.size),
+            compute=ray.data.TaskPoolStrategy(size=min(SLOTS * self.size, len(calls))),
             **self._beside_driver,
         )
         for batch in results.iter_batches(

@@ -7,9 +7,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from mlflow.artifacts import download_artifacts
 from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import MlflowException
+from mlflow.store.artifact.artifact_repo import ArtifactRepository
 
 from faast_core.errors import FaastError, first_line
 from faast_core.layout import STATISTICS
@@ -86,27 +86,27 @@ def fetch(uri: str, statistics: bool = False) -> tuple["Weights", str]:
 
 def read(version: ModelVersion, path: str) -> bytes:
     """One file of the run that made a version."""
-    with _downloading(version.run_id or "", uri_of(version)) as (root, folder):
-        return Path(download_artifacts(f"{root}/{path}", dst_path=folder)).read_bytes()
+    with _downloading(version.run_id or "", uri_of(version)) as (files, folder):
+        return Path(files.download_artifacts(path, folder)).read_bytes()
 
 
 def _download(run_id: str, statistics: bool, name: str) -> "Weights":
     from faast_core.store import load
 
-    with _downloading(run_id, name) as (root, folder):
-        saved = download_artifacts(f"{root}/{MODEL}/{IN_MODEL}", dst_path=folder)
+    with _downloading(run_id, name) as (files, folder):
+        saved = files.download_artifacts(f"{MODEL}/{IN_MODEL}", folder)
         if statistics:
-            download_artifacts(f"{root}/{STATISTICS}", dst_path=saved)
+            files.download_artifacts(STATISTICS, saved)
         return load(saved)
 
 
 @contextmanager
-def _downloading(run_id: str, name: str) -> Iterator[tuple[str | None, str]]:
-    """The root of a run's artifacts, and a temporary folder for them."""
+def _downloading(run_id: str, name: str) -> Iterator[tuple[ArtifactRepository, str]]:
+    """A run's artifacts, and a temporary folder for them."""
     store = open_store()
     with tempfile.TemporaryDirectory(prefix="faast-") as folder:
         try:
-            yield store.client.get_run(run_id).info.artifact_uri, folder
+            yield store.files(run_id), folder
         except (MlflowException, OSError, FaastError) as error:
             cause = first_line(error).replace(f"{folder}/", "")
             raise FaastError(f"cannot open {name} in {store.name}: {cause}") from error

@@ -14,6 +14,8 @@ import mlflow
 from filelock import FileLock
 from mlflow.entities import Metric, Param
 from mlflow.exceptions import MlflowException
+from mlflow.store.artifact.artifact_repo import ArtifactRepository
+from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
 from faast_core.errors import FaastError, first_line
 from pipelines.home import faast_home, redacted
@@ -25,8 +27,15 @@ _IMPATIENT = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1", "MLFLOW_HTTP_REQUEST_TIMEO
 @dataclass(frozen=True)
 class Store:
     client: mlflow.MlflowClient
-    name: str
-    """The tracking URI, fit to print."""
+
+    @property
+    def name(self) -> str:
+        """The tracking URI, fit to print."""
+        return redacted(self.client.tracking_uri)
+
+    def files(self, run_id: str) -> ArtifactRepository:
+        root = self.client.get_run(run_id).info.artifact_uri or ""
+        return get_artifact_repository(root, self.client.tracking_uri)
 
     def experiment(self) -> str:
         name = os.environ.get("MLFLOW_EXPERIMENT_NAME", _EXPERIMENT)
@@ -53,7 +62,6 @@ def open_store() -> Store:
     home = faast_home()
     uri = os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{home / 'mlflow.db'}"
     home.mkdir(parents=True, exist_ok=True)
-    mlflow.set_tracking_uri(uri)
     # By default MLflow waits four minutes for a dead server: right in mid-job, but not now.
     unset = _IMPATIENT.keys() - os.environ.keys()
     os.environ.update({name: _IMPATIENT[name] for name in unset})
@@ -70,7 +78,7 @@ def open_store() -> Store:
     finally:
         for name in unset:
             del os.environ[name]
-    return Store(client, redacted(uri))
+    return Store(client)
 
 
 @dataclass
