@@ -24,8 +24,8 @@ def main() -> None:
     args = parser.parse_args()
     # The job's own model: the same precision, attention kernel and fused activation.
     device = default_device()
-    task, _ = Recipe("text", "residual", "").on(args.model).build(device)
-    files = Inputs(data=args.data).splits(KINDS["text"].columns).train
+    task, _ = Recipe.of("text", model=args.model).build(device)
+    files = Inputs(data=args.data).splits(KINDS["text"]).train
     windows, tokens = [], 0
     for example in chain.from_iterable(task.prepare(file.records()) for file in files):
         if tokens < args.tokens and example["size"] == task.window:

@@ -6,14 +6,14 @@ import subprocess
 import sys
 
 from benchmarks.job import run_job
-from faast_core.catalog import DEFAULT_LANGUAGE_MODEL
+from faast_core.catalog import KINDS
 from pipelines.pool import ALLOCATOR
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", required=True)
-    parser.add_argument("--model", default=DEFAULT_LANGUAGE_MODEL)
+    parser.add_argument("--model", default=KINDS["text"].model)
     parser.add_argument("--lora-tokens", type=int, help="time LoRA on this many (default: all)")
     args, job_options = parser.parse_known_args()
     options = f"--data={args.data}", f"--model={args.model}", "--max-test-tokens=1024"

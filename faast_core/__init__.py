@@ -7,11 +7,12 @@ from faast_core.errors import FaastError
 
 if TYPE_CHECKING:
     from faast_core.api import learn
+    from faast_core.estimator import Classifier
     from faast_core.store import load
     from faast_core.weights import Weights
 
-__all__ = ["FaastError", "Weights", "learn", "load"]
-_MODULES = {"Weights": "weights", "learn": "api", "load": "store"}
+__all__ = ["Classifier", "FaastError", "Weights", "learn", "load"]
+_MODULES = {"Classifier": "estimator", "Weights": "weights", "learn": "api", "load": "store"}
 
 
 def __getattr__(name: str) -> Any:

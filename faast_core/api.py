@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from faast_core.catalog import DEFAULT_LANGUAGE_MODEL, Recipe
+from faast_core.catalog import Recipe
 from faast_core.engine import local_engine
 from faast_core.errors import FaastError
 from faast_core.learning import Settings, run_rounds
@@ -48,10 +48,9 @@ def learn(
     settings = Settings(rounds=rounds, decay=decay, seed=seed)
     if not isinstance(model, str | None):
         raise FaastError("give the model as a string: its Hub id or its folder.")
-    if start:
-        recipe = start.card.recipe.on(model)
-    else:
-        recipe = Recipe("text", "residual", "").on(model or DEFAULT_LANGUAGE_MODEL)
+    if start and start.card.recipe.task != "text":
+        raise FaastError("`start` is a classifier. Continue it with `Classifier.from_weights`.")
+    recipe = start.card.recipe.on(model) if start else Recipe.of("text", model=model)
     splits = Splits(
         train=[Texts("`texts`", texts)],
         validation=[] if validation is None else [Texts("`validation`", validation)],

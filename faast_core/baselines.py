@@ -109,7 +109,7 @@ def compare(
     supports = [train]
     if episodes:
         episodes = replace(episodes, count=min(episodes.count, _MAX_EPISODES))
-        supports = [train.select(rows) for rows in episodes.supports(train)]
+        supports = [train.select(rows) for rows in episodes.supports(train.labels)]
     report = Report()
     for name, learn in learners.items():
         trials = []
@@ -136,13 +136,13 @@ def in_context(
     """
     if not isinstance(task.encoder, PromptEncoder):
         return Report()
-    labels = Encoded(torch.empty(len(train), 0), [record["label"] for record in train])
-    names, index = labels.classes()
+    labels = [record["label"] for record in train]
+    names, index = sorted(set(labels)), np.unique(labels, return_inverse=True)[1]
     episodes = episodes or Episodes(shots=16)
     episodes = replace(episodes, count=min(episodes.count, _MAX_IN_CONTEXT_EPISODES))
     trials = []
     for rows in episodes.supports(labels):
-        classes = index.numpy()[rows]
+        classes = index[rows]
         turn = np.arange(len(rows)) - np.searchsorted(classes, classes)
         order = np.lexsort((np.random.default_rng(rows).random(len(rows)), turn))
         start = time.perf_counter()

@@ -15,10 +15,16 @@ class Kind:
     task: str
     methods: dict[str, str]
     """The first is the default."""
+    model: str
+    """The default."""
     columns: dict[str, tuple[str, ...]]
-    """For each field of a record, the column names that are taken to hold it."""
+    """For each field of a record, the input first, the column names that are taken to hold it."""
+    by_row: bool
+    """Whether each record stands alone, to be drawn and forgotten alone. If not, files do."""
     predictor: str
     """The class that uses the weights: see `protocols.Predictor`."""
+    use: str
+    """The `faast` command that tries the weights, with {} for their URI."""
     metric: str
     higher_is_better: bool
 
@@ -29,17 +35,43 @@ class Kind:
         return score > rival if self.higher_is_better else score < rival
 
 
-DEFAULT_LANGUAGE_MODEL = "openai-community/gpt2"
 TEXT_COLUMNS = ("text", "content", "body", "document", "article", "abstract", "sentence")
+MESSAGE_COLUMNS = (*TEXT_COLUMNS, "message", "description", "review", "comment", "question")
+IMAGE_COLUMNS = ("image", "img", "photo", "picture", "image_path", "file_name", "filename", "path")
+_LABEL_COLUMNS = ("label", "class", "category", "intent", "sentiment", "target")
 
+_LABELLED_TEXTS = Kind(
+    task="faast_core.tasks.labels:LabelsTask",
+    methods={
+        "gaussian": "faast_core.methods.gaussian:Gaussian",
+        "paper": "faast_core.methods.pinv:Pinv",
+    },
+    model="sentence-transformers/all-MiniLM-L6-v2",
+    columns={"text": MESSAGE_COLUMNS, "label": _LABEL_COLUMNS},
+    by_row=True,
+    predictor="faast_core.labelling:TextLabeller",
+    use="predict {} --data DATA --output labels.csv",
+    metric="accuracy",
+    higher_is_better=True,
+)
 KINDS = {
     "text": Kind(
         task="faast_core.tasks.text:TextTask",
         methods={"residual": "faast_core.methods.residual:Residual"},
+        model="openai-community/gpt2",
         columns={"text": TEXT_COLUMNS},
+        by_row=False,
         predictor="faast_core.generation:Generator",
+        use='generate {} "The"',
         metric="perplexity",
         higher_is_better=False,
+    ),
+    "labelled-texts": _LABELLED_TEXTS,
+    "labelled-images": replace(
+        _LABELLED_TEXTS,
+        model="timm/resnet50_clip.openai",
+        columns={"image": IMAGE_COLUMNS, "label": _LABEL_COLUMNS},
+        predictor="faast_core.labelling:ImageLabeller",
     ),
 }
 
@@ -61,6 +93,16 @@ class Recipe:
         if self.method not in self.kind.methods:
             known = ", ".join(self.kind.methods)
             raise FaastError(f"{self.task} has no method named {self.method}. It has: {known}.")
+
+    @staticmethod
+    def of(
+        task: str, method: str | None = None, model: str | None = None, **options: Any
+    ) -> "Recipe":
+        """A pinned recipe, with the task's defaults for what is not given."""
+        kind, given = KINDS[task], {name: value for name, value in options.items() if value}
+        return Recipe(task, method or next(iter(kind.methods)), "", None, given).on(
+            model or kind.model
+        )
 
     @property
     def kind(self) -> Kind:

@@ -13,7 +13,7 @@ from faast_core.plan import resized, shards
 from faast_core.progress import Progress
 from faast_core.protocols import Report
 from faast_core.reduce import Reduction
-from faast_core.staging import Source, size_of
+from faast_core.staging import Source, read_examples, size_of
 from faast_core.sums import Sums
 from faast_core.weights import Card, Statistics, Weights
 from faast_core.worker import Update, Worker, read_weights, write_state
@@ -81,9 +81,11 @@ def forget(
     # A budget may have cut a file short, so only as much as was learned comes out.
     sizes = np.where(entries >= 0, ledger.sizes[entries], 0)
     learned = resized(index, sizes).filter(sizes > 0)
-    _check_learned(index, learned, sources)
+    if engine.recipe.kind.by_row:
+        _check_rows(engine, index.filter(entries < 0))
+    _check_files(index, learned, sources)
     write_state(engine.work, "frozen", Sums(), {})
-    parts = shards(learned, engine.setup.shard_size)
+    parts = shards(learned, engine.setup.shard_sizes)
     with Progress("Forgetting", size_of(learned), engine.setup.unit) as progress:
         total = Reduction(engine.pool, engine.work, "forgotten", parts).run("frozen", progress)
     sums, entries = Sums.from_bytes(engine.work.read(total)), entries[entries >= 0]
@@ -102,7 +104,16 @@ def subtract(engine: Engine, weights: Weights, other: Weights) -> tuple[Weights,
     return _without(engine, weights, theirs.sums, entries[entries >= 0], (), 0)
 
 
-def _check_learned(index: pa.Table, learned: pa.Table, sources: Sequence[Source]) -> None:
+def _check_rows(engine: Engine, unknown: pa.Table) -> None:
+    if len(unknown):
+        (example,) = read_examples(engine.work, unknown.slice(0, 1))
+        raise FaastError(
+            f"these weights never learned {example['place']} ({len(unknown):,} row(s) in all). "
+            "A row is recognised by its content and its label, so give it as it was when learned."
+        )
+
+
+def _check_files(index: pa.Table, learned: pa.Table, sources: Sequence[Source]) -> None:
     if len(unknown := np.setdiff1d(index["source"], learned["source"])):
         raise FaastError(
             f"these weights never learned {sources[unknown[0]].name} ({len(unknown):,} file(s) in "

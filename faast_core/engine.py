@@ -9,16 +9,15 @@ import pyarrow as pa
 
 from faast_core.catalog import Recipe
 from faast_core.errors import FaastError
-from faast_core.ledger import content_key
 from faast_core.plan import first, set_aside, shards
 from faast_core.progress import Progress
 from faast_core.protocols import Report, Tensors
-from faast_core.staging import INDEX, Piece, Source, size_of
+from faast_core.staging import INDEX, Piece, Source, piece_number, size_of
 from faast_core.storage import Folder
 from faast_core.sums import Sums
 from faast_core.worker import LocalPool, Pool, Setup, Worker, write_state
 
-_PIECE_BYTES = 2**23
+_PIECE_BYTES = 2**25
 _PIECE_FILES = 1024
 _VALIDATION_READ = 64  # the held-out part is drawn from this many times its size
 
@@ -33,7 +32,7 @@ class Engine:
     def stage(self, split: str, sources: Sequence[Source], limit: int | None = None) -> pa.Table:
         """The index of the sources' first `limit` units, in the sources' order."""
         pieces = [
-            Piece(content_key(f"{split} {number}".encode()) % 2**63, group, limit)
+            Piece(piece_number(split, number), group, limit)
             for number, group in enumerate(_groups(sources))
         ]
         # With a limit, go in waves and stop as soon as there is enough.
@@ -51,6 +50,17 @@ class Engine:
             raise FaastError(f"the {split} data is empty: {names} holds no {self.setup.unit}.")
         return index
 
+    def take(self, split: str, sources: Sequence[Source], limit: int | None, seed: int) -> pa.Table:
+        """The index of at most `limit` units, as `within` chooses them."""
+        staged = self.stage(split, sources, None if self.recipe.kind.by_row else limit)
+        return self.within(staged, limit, seed)
+
+    def within(self, index: pa.Table, limit: int | None, seed: int) -> pa.Table:
+        """Rows are drawn by the seed; running text is taken from its start."""
+        if self.recipe.kind.by_row and limit is not None:
+            return set_aside(index, limit, seed)[0]
+        return first(index, limit)
+
     def held_out(self, sources: Sequence[Source], size: int, seed: int) -> pa.Table | None:
         """What to search a step size on, for `size` units of learning, from validation data."""
         wanted = self.pool.call(Worker.schedule, size).held_out
@@ -64,7 +74,7 @@ class Engine:
         states = [f"candidates/{i}" for i in range(len(candidates))]
         for state, weights in zip(states, candidates, strict=True):
             write_state(self.work, state, Sums(), weights)
-        parts, scores = shards(test, self.setup.shard_size), {}
+        parts, scores = shards(test, self.setup.shard_sizes), {}
         with Progress("Evaluating", size_of(test), self.setup.unit) as progress:
             for i, tables in self.pool.map(Worker.score, parts, self.work, states):
                 scores[i] = tables
@@ -76,14 +86,15 @@ class Engine:
         )
         for report in reports:
             report.metrics |= {f"base_{name}": value for name, value in base.metrics.items()}
+            report.notes += base.notes
             report.metrics[f"test_{self.setup.unit}"] = size_of(test)
         return reports
 
 
 @contextmanager
-def local_engine(recipe: Recipe) -> Iterator[Engine]:
+def local_engine(recipe: Recipe, pool: LocalPool | None = None) -> Iterator[Engine]:
     """An engine in this process, with a temporary work folder."""
-    pool = LocalPool(recipe)
+    pool = pool or LocalPool(recipe)
     with tempfile.TemporaryDirectory(prefix="faast-") as folder:
         yield Engine(recipe, pool, pool.call(Worker.setup), Folder(folder))
 

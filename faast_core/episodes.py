@@ -1,6 +1,6 @@
 """The few-shot protocol, on examples that are encoded once."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -28,21 +28,24 @@ class Episodes:
         if min(self.shots, self.count) < 1 or self.seed < 0:
             raise FaastError("shots and episodes must be at least 1, and the seed at least 0.")
 
-    def supports(self, train: Encoded) -> Iterator[list[int]]:
+    def supports(self, labels: Sequence[str]) -> Iterator[list[int]]:
         """The rows that each episode learns. An episode does not depend on how many follow."""
-        _, index = train.classes()
-        members = np.split(index.argsort(stable=True).numpy(), index.bincount().cumsum(0)[:-1])
+        _, index, counts = np.unique(labels, return_inverse=True, return_counts=True)
+        members = np.split(index.argsort(stable=True), counts.cumsum()[:-1])
         for episode in range(self.count):
             draw = np.random.default_rng([self.seed, episode])
             yield [int(row) for rows in members for row in draw.permutation(rows)[: self.shots]]
 
-    def run(self, method: ClassMethod, train: Encoded, test: Encoded) -> tuple[Report, pa.Table]:
+    def run(
+        self, method: ClassMethod, train: Encoded, test: Encoded, supports: Sequence[list[int]] = ()
+    ) -> tuple[Report, pa.Table]:
         """The task's report over all episodes, and the scores behind it.
 
         `accuracy_ci95` is the interval of the mean over episodes or, for one, over test examples.
+        `supports` are the episodes' rows, if they were drawn before `train` was encoded.
         """
         tables, weights = [], {}
-        for rows in self.supports(train):
+        for rows in supports or self.supports(train.labels):
             weights = method.fit(train.select(rows))
             tables += method.task.score_encoded(test, [weights])
         scores = pa.concat_tables(tables)

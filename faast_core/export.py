@@ -9,7 +9,7 @@ from huggingface_hub import ModelCard, ModelCardData
 from transformers import AutoModelForCausalLM
 
 from faast_core.errors import FaastError
-from faast_core.folding import HEAD, folded_head
+from faast_core.folding import HEAD, folded_head, require_foldable
 from faast_core.head import centred_rows, linear_head
 from faast_core.models import load_model, load_tokenizer
 from faast_core.protocols import Report
@@ -21,8 +21,7 @@ _RANK_TOLERANCE = 1e-6  # singular values under this share of the largest are fl
 
 def export(weights: Weights, folder: Path, form: str, allow_tied: bool = False) -> Report:
     """Write a stock transformers `checkpoint` or a PEFT `lora` adapter, with a model card."""
-    if set(weights.tensors) != {HEAD}:
-        raise FaastError("only weights on a language model's head can fold into a stock model.")
+    require_foldable(weights.tensors)
     base = weights.card.base
     with new_folder(folder) as draft:
         cpu = torch.device("cpu")

@@ -17,6 +17,14 @@ def adapted(z: Tensor, weights: Tensors) -> Tensor:
     return z + z @ weights[HEAD].to(z) if weights else z
 
 
+def require_foldable(weights: Tensors) -> None:
+    if set(weights) != {HEAD}:
+        raise FaastError(
+            "these weights are a classifier's, and only those on a language model's head go into "
+            "a stock model. Use them with `faast predict`, pyfunc or `Classifier.from_weights`."
+        )
+
+
 def folded_head(head: nn.Linear, weights: Tensors) -> nn.Parameter:
     """The stock head + E W^T, computed in float32 and given in the head's own type."""
     rows = centred_rows(head)

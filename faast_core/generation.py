@@ -10,6 +10,7 @@ from faast_core.anchor import chat_ids
 from faast_core.catalog import TEXT_COLUMNS
 from faast_core.device import Batcher, default_device
 from faast_core.errors import FaastError
+from faast_core.folding import require_foldable
 from faast_core.models import load_model, load_tokenizer
 from faast_core.protocols import Record
 from faast_core.weights import Weights
@@ -20,6 +21,7 @@ _BATCH_TOKENS = {"cpu": 4096, "cuda": 32768}
 class Generator:
     """A stock model with the weights folded into its head."""
 
+    requirements: ClassVar[tuple[str, ...]] = ()
     columns: ClassVar = {"prompt": ("prompt", "input", "question", *TEXT_COLUMNS)}
     example: ClassVar = {"prompt": "The history of the city"}
     outputs: ClassVar = {"response": " begins in the twelfth century."}
@@ -34,6 +36,7 @@ class Generator:
     }
 
     def __init__(self, weights: Weights) -> None:
+        require_foldable(weights.tensors)
         device, base = default_device(), weights.card.base
         dtype = torch.float32 if device.type == "cpu" else "auto"
         self._model, _ = load_model(AutoModelForCausalLM, base.name, base.revision, device, dtype)

@@ -108,7 +108,7 @@ def _plan(engine: Engine, data: Selection, settings: Settings, parent: Weights |
         rounds=settings.rounds or schedule.rounds,
         decay=decay if settings.decay is None else settings.decay,
     )
-    return deal(data.train, data.validation, schedule, engine.setup.shard_size, settings.seed)
+    return deal(data.train, data.validation, schedule, engine.setup.shard_sizes, settings.seed)
 
 
 def _rounds(

@@ -34,7 +34,7 @@ def deal(
     train: pa.Table,
     validation: pa.Table | None,
     schedule: Schedule,
-    shard_size: int,
+    shard_sizes: tuple[int, int],
     seed: int,
 ) -> Plan:
     """Shuffle `train` into rounds. Without `validation`, a part is held out for the search."""
@@ -46,17 +46,17 @@ def deal(
     count = max(1, min(schedule.rounds, size_of(train) // schedule.round_size, len(train)))
     order = np.random.default_rng(seed).permutation(len(train))
     # Back in file order within a round, a shard reads few blocks.
-    rounds = [shards(train.take(np.sort(p)), shard_size) for p in np.array_split(order, count)]
+    rounds = [shards(train.take(np.sort(p)), shard_sizes) for p in np.array_split(order, count)]
     return Plan(rounds, held_out, aside if count == 1 else aside.slice(0, 0), schedule.decay)
 
 
-def shards(index: pa.Table, shard_size: int) -> list[pa.Table]:
+def shards(index: pa.Table, shard_sizes: tuple[int, int]) -> list[pa.Table]:
     """Cut an index into even shards, whose size and number both grow as its square root.
 
     A large job thus has shards enough for a cluster, each long enough to be worth its partial.
     """
     ends = np.cumsum(index["size"].to_numpy())
-    count = math.ceil(math.sqrt(ends[-1] / shard_size))
+    count = math.ceil(max(math.sqrt(ends[-1] / shard_sizes[0]), ends[-1] / shard_sizes[1]))
     cuts = np.searchsorted(ends, np.arange(1, count) * ends[-1] / count, side="right")
     return [index.take(rows) for rows in np.split(np.arange(len(index)), cuts) if len(rows)]
 

@@ -25,6 +25,7 @@ class Progress:
             unit=f" {unit}",
             unit_scale=True,
             smoothing=0,
+            leave=False,
             disable=not self._on_terminal,
         )
         self._started = self._last_line = time.monotonic()

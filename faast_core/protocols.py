@@ -39,18 +39,30 @@ class Plot:
     log_y: bool = False
 
 
+@dataclass(frozen=True)
+class Confusion:
+    """The cells of a confusion matrix that are not zero."""
+
+    label: list[str]
+    predicted: list[str]
+    examples: list[int]
+
+
 @dataclass
 class Report:
     """What a step has to tell: figures, plots by file name, and sentences for the user."""
 
     metrics: dict[str, float] = field(default_factory=dict)
-    plots: dict[str, Plot] = field(default_factory=dict)
+    plots: dict[str, Plot | Confusion] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    tables: dict[str, dict[str, list[Any]]] = field(default_factory=dict)
+    """Columns by name, for each table's file name."""
 
     def update(self, other: "Report") -> None:
         self.metrics |= other.metrics
         self.plots |= other.plots
-        self.notes += other.notes
+        self.tables |= other.tables
+        self.notes += [note for note in other.notes if note not in self.notes]
 
 
 @dataclass(frozen=True)
@@ -85,8 +97,8 @@ class Task(Protocol[States]):
     base: Base
     unit: str
     """What `size` counts: "tokens" or "examples"."""
-    shard_size: int
-    """Units in a shard of a small job. Shards grow with the job: see `plan.shards`."""
+    shard_sizes: tuple[int, int]
+    """Units in a shard of a small job, and the most in any: see `plan.shards`."""
 
     def prepare(self, records: Iterable[Record]) -> Iterator[Example]:
         """Turn the records of one file into examples, lazily and without running the model."""
@@ -128,6 +140,8 @@ class Method(Protocol[States]):
 class Predictor(Protocol):
     """Weights in use, for `faast predict` and the served model. It is built from `Weights`."""
 
+    requirements: ClassVar[tuple[str, ...]]
+    """Packages that it may need besides torch and transformers."""
     columns: ClassVar[dict[str, tuple[str, ...]]]
     """For each field of an input record, the column names that are taken to hold it."""
     example: ClassVar[dict[str, Any]]

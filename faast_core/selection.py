@@ -10,8 +10,9 @@ from faast_core.engine import Engine
 from faast_core.errors import FaastError
 from faast_core.ledger import Ledger
 from faast_core.plan import first, set_aside
-from faast_core.protocols import Report
+from faast_core.protocols import Report, Tensors
 from faast_core.staging import Source, size_of
+from faast_core.weights import Weights
 
 _TEST_SHARE = 10
 _TEST_MOST = 2**18
@@ -38,6 +39,27 @@ class Selection:
     report: Report = field(default_factory=Report)
 
 
+@dataclass(frozen=True)
+class Trial:
+    """How new weights are to be scored."""
+
+    test: pa.Table | None
+    tensors: Tensors
+    """What is scored: the weights or, if they learned the test data too, the same without it."""
+    findings: Report = field(default_factory=Report)
+    """Figures that stand in the place of that one score's."""
+
+
+class Study:
+    """What a job does around its learning. This one does nothing more."""
+
+    def prepare(self, engine: Engine, data: Selection) -> Selection:
+        return data
+
+    def finish(self, engine: Engine, data: Selection, weights: Weights) -> Trial:
+        return Trial(data.test, weights.tensors)
+
+
 def select(
     engine: Engine,
     splits: Splits,
@@ -48,29 +70,30 @@ def select(
 ) -> Selection:
     """Take at most `limit` units in all, leaving out the examples that are `known`."""
     report, unit = Report(), engine.setup.unit
-    train = engine.stage("training", splits.train, None if known else limit)
+    train = engine.take("training", splits.train, None if known else limit, seed)
     if known:
-        train = first(_unknown(train, known, report), limit)
+        train = engine.within(_unknown(train, known, report), limit, seed)
     validation = engine.held_out(splits.validation, size_of(train), seed)
     if validation is not None and limit is not None:
         validation = first(validation, max(2, limit // _VALIDATION_SHARE))
         train = first(train, limit - size_of(validation))
     seen, test = train, None
     if splits.test:
-        test = engine.stage("test", splits.test, test_limit)
+        test = engine.take("test", splits.test, test_limit, seed)
         if repeats := int(np.isin(test["key"], train["key"]).sum()):
             report.metrics["test_examples_in_train"] = repeats
             report.notes.append(
                 f"{repeats:,} of {len(test):,} test examples also stand in the training data, "
                 "which flatters the result."
             )
-    elif splits.test is not None:
-        share = min(size_of(train) // _TEST_SHARE, _TEST_MOST, test_limit or _TEST_MOST)
-        test, train = set_aside(train, share, seed + 1)
+    elif splits.test is not None and (share := size_of(train) // _TEST_SHARE):
+        test, train = set_aside(train, min(share, test_limit or _TEST_MOST), seed + 1)
         test = first(test, test_limit)
         report.notes.append(
             f"There is no test data, so {size_of(test):,} {unit} were held out to test on."
         )
+    elif splits.test is not None:
+        report.notes.append("There is no test data and too little to hold out, so no score.")
     return Selection(train=train, validation=validation, test=test, seen=seen, report=report)
 
 

@@ -6,7 +6,7 @@ has a row for each example and none of its content, so a job can be planned from
 
 import hashlib
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from typing import Protocol
@@ -26,6 +26,7 @@ INDEX = pa.schema(
         "size": pa.int32(),
         "key": pa.int64(),
         "source": pa.int32(),  # the file's position in its split
+        "label": pa.string(),
     }
 )
 
@@ -63,8 +64,8 @@ def stage(task: Task, piece: Piece, work: Folder) -> pa.Table:
             digest, own = hashlib.sha256(), []
             records = _hashed(source.records(), digest)
             for example in task.prepare(records):
-                row = {"size": example["size"], "key": example.get("key"), "source": position}
-                own.append(row | blocks.add(example))
+                row = {name: example.get(name) for name in ("size", "key", "label")}
+                own.append(row | {"source": position} | blocks.add(example))
                 total += example["size"]
                 if piece.limit is not None and total >= piece.limit:
                     break
@@ -76,6 +77,23 @@ def stage(task: Task, piece: Piece, work: Folder) -> pa.Table:
         blocks.flush()
         work.write(marker, table_to_bytes(pa.Table.from_pylist(rows, INDEX)))
     return table_from_bytes(work.read(marker))
+
+
+def restage(
+    change: Callable[[list[Example]], Iterable[Example]], index: pa.Table, piece: int, work: Folder
+) -> pa.Table:
+    """Write the examples again as a new piece, each changed, and give that piece's index."""
+    marker = f"examples/{piece}/index"
+    if not work.has(marker):
+        blocks, changed = _BlockWriter(work, piece), change(read_examples(work, index))
+        rows = [row | blocks.add(e) for row, e in zip(index.to_pylist(), changed, strict=True)]
+        blocks.flush()
+        work.write(marker, table_to_bytes(pa.Table.from_pylist(rows, INDEX)))
+    return table_from_bytes(work.read(marker))
+
+
+def piece_number(split: str, number: int) -> int:
+    return content_key(f"{split} {number}".encode()) % 2**63
 
 
 def read_examples(work: Folder, index: pa.Table) -> list[Example]:

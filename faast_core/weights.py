@@ -1,13 +1,16 @@
 """Learned weights, with the statistics that they were solved from."""
 
+import hashlib
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import safetensors.torch
+
 from faast_core.base import Base
 from faast_core.catalog import Recipe
 from faast_core.errors import FaastError
-from faast_core.folding import Attachment
+from faast_core.folding import Attachment, require_foldable
 from faast_core.ledger import Ledger
 from faast_core.protocols import Tensors
 from faast_core.sums import Sums
@@ -49,8 +52,13 @@ class Weights:
     tensors: Tensors = field(repr=False)
     statistics: Statistics | None = field(default=None, repr=False)
 
+    @property
+    def fingerprint(self) -> str:
+        return hashlib.sha256(safetensors.torch.save(self.tensors)).hexdigest()
+
     def attach(self, model: Any) -> Attachment:
         """Adapt a stock transformers model in place, until `detach()` or the `with` block ends."""
+        require_foldable(self.tensors)
         Attachment.require_free(model)
         self.card.base.check(Base.of(model, model.name_or_path, None))
         return Attachment(model, self.tensors)

@@ -27,7 +27,7 @@ class Setup:
 
     base: Base
     unit: str
-    shard_size: int
+    shard_sizes: tuple[int, int]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,17 +51,17 @@ class Worker:
         built: tuple[Task, Method] = recipe.build(default_device())
         self.task, self.method = built
         # One call computes while another reads its examples or writes its result.
-        self._device = threading.Lock()
+        self.device_lock = threading.Lock()
         self._held_out: dict[str, list[Any]] = {}
 
     def setup(self) -> Setup:
-        return Setup(self.task.base, self.task.unit, self.task.shard_size)
+        return Setup(self.task.base, self.task.unit, self.task.shard_sizes)
 
     def schedule(self, size: int) -> Schedule:
         return self.method.schedule(size)
 
     def warm_up(self, size: int) -> None:
-        with self._device:
+        with self.device_lock:
             self.method.warm_up(size)
 
     def stage(self, piece: staging.Piece, work: Folder) -> pa.Table:
@@ -71,7 +71,7 @@ class Worker:
         """Write a shard's partial sums, under the weights of `state`."""
         name, index = shard
         examples, weights = staging.read_examples(work, index), read_weights(work, state)
-        with self._device:
+        with self.device_lock:
             sums = self.method.measure(self.task.encode(examples), weights)
         if not sums.is_finite():
             raise FaastError(NON_FINITE)
@@ -84,7 +84,7 @@ class Worker:
         sums, weights = read_sums(work, update.before), read_weights(work, update.before)
         if update.partial:
             sums = self.method.fade(sums, update.decay) + Sums.from_bytes(work.read(update.partial))
-        with self._device:
+        with self.device_lock:
             held_out = self._states(update.held_out, work)
             solution = self.method.solve(sums, weights, held_out, update.step)
             if joining := self._states(update.joining, work):
@@ -101,11 +101,11 @@ class Worker:
         """Scores for the base model and then for the weights of each state."""
         examples = staging.read_examples(work, index)
         candidates = [{}, *(read_weights(work, state) for state in states)]
-        with self._device:
+        with self.device_lock:
             return self.task.score(examples, candidates)
 
     def report(self, scores: pa.Table, work: Folder, state: str | None) -> Report:
-        with self._device:
+        with self.device_lock:
             return self.task.report(scores, read_weights(work, state) if state else {})
 
     def _states(self, index: pa.Table | None, work: Folder) -> list[Any]:

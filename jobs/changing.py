@@ -11,8 +11,8 @@ def merge(parser: argparse.ArgumentParser) -> None:
     """Register the sum of two or more sets of weights."""
     parser.add_argument("uris", nargs="+", metavar="uri", help=options.URI_HELP)
     parser.add_argument("--name", required=True, help="registered model name")
-    options.add_checks(parser)
-    options.add_reading(parser)
+    options.add_checks(parser, "tokens", "examples")
+    options.add_reading(parser, "text", "image", "label")
 
     def act(args: argparse.Namespace) -> dict[str, Any]:
         from pipelines import operations
@@ -23,14 +23,14 @@ def merge(parser: argparse.ArgumentParser) -> None:
 
 
 def forget(parser: argparse.ArgumentParser) -> None:
-    """Register the weights without some of the files that they learned."""
+    """Register the weights without some of the files or rows that they learned."""
     parser.add_argument("uri", help=options.URI_HELP)
     parser.add_argument("--data", required=True, help=options.DATA_HELP)
     parser.add_argument("--name", help="registered model name (default: that of the URI)")
     parser.add_argument("--purge", action="store_true", help="delete older versions that hold it")
     parser.add_argument("--yes", action="store_true", help="purge without asking")
-    options.add_checks(parser)
-    options.add_reading(parser)
+    options.add_checks(parser, "tokens", "examples")
+    options.add_reading(parser, "text", "image", "label")
     options.add_compute(parser)
 
     def act(args: argparse.Namespace) -> dict[str, Any]:

@@ -3,11 +3,12 @@
 import argparse
 from typing import NoReturn
 
-from jobs import changing, head, shell, text, using, wikitext
+from jobs import changing, classify, head, shell, text, using, wikitext
 
 _COMMANDS: dict[str, shell.Configure] = {
     "text": text.configure,
     "wikitext": wikitext.configure,
+    "classify": classify.configure,
     "show": using.show,
     "evaluate": using.evaluate,
     "generate": using.generate,

@@ -3,11 +3,13 @@
 import argparse
 from typing import TYPE_CHECKING
 
+from faast_core.catalog import KINDS
 from jobs import shell
 
 if TYPE_CHECKING:
     from pipelines.inputs import Inputs
     from pipelines.operations import Request
+    from pipelines.run import Job
     from pipelines.session import Compute
 
 DATA_HELP = "file, folder, glob, URL, or Hub id as owner/name[:config]"
@@ -30,22 +32,38 @@ def seed(text: str) -> int:
     return int(text)
 
 
-def add_reading(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--text-column", metavar="NAME", help="if its name is not obvious")
+def add_reading(parser: argparse.ArgumentParser, *roles: str) -> None:
+    for role in roles:
+        parser.add_argument(f"--{role}-column", metavar="NAME", help="if its name is not obvious")
     parser.add_argument("--encoding", help="of text files that are not UTF-8")
 
 
-def add_test_limit(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--max-test-tokens", type=limit, metavar="N", help="score the first N, or `all`"
-    )
+def add_test(parser: argparse.ArgumentParser, *units: str) -> None:
+    for unit in units:
+        parser.add_argument(
+            f"--max-test-{unit}", dest="test_limit", type=limit, metavar="N", help="or `all`"
+        )
+    parser.add_argument("--seed", type=seed, default=0, help="for shuffling and drawing")
 
 
-def add_checks(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--validation", metavar="DATA", help="search the step size on this")
+def add_checks(parser: argparse.ArgumentParser, *units: str) -> None:
+    if "tokens" in units:
+        parser.add_argument("--validation", metavar="DATA", help="search the step size on this")
     parser.add_argument("--test", metavar="DATA", help="score base and adapted on this")
-    parser.add_argument("--seed", type=seed, default=0, help="for shuffling and holding out")
-    add_test_limit(parser)
+    add_test(parser, *units)
+
+
+def add_learning(parser: argparse.ArgumentParser, task: str, unit: str) -> None:
+    """What every learning job takes, besides its data."""
+    add = parser.add_argument
+    add("--model", help="Hub id or folder")
+    add("--method", choices=KINDS[task].methods, help="default: the first")
+    add("--name", help="registered model name (default: JOB-MODEL)")
+    add("--from", dest="start", metavar="URI", help="continue from these weights")
+    add("--decay", type=float, help="factor on the old sums at each round's start")
+    add(f"--max-{unit}", dest="limit", type=limit, metavar="N", help="or `all`")
+    add_checks(parser, unit)
+    add_compute(parser)
 
 
 def add_compute(parser: argparse.ArgumentParser) -> None:
@@ -74,7 +92,25 @@ def request(args: argparse.Namespace) -> "Request":
     return Request(
         inputs=inputs(args),
         name=vars(args).get("name"),
-        test_limit=args.max_test_tokens or None,
-        seed=vars(args).get("seed", 0),
+        test_limit=args.test_limit or None,
+        seed=args.seed,
         started=shell.STARTED,
+    )
+
+
+def job(args: argparse.Namespace, title: str, tasks: tuple[str, ...], data: "Inputs") -> "Job":
+    from faast_core.learning import Settings
+    from pipelines.run import Job, Limits
+
+    return Job(
+        title=title,
+        tasks=tasks,
+        inputs=data,
+        model=args.model,
+        method=args.method,
+        name=args.name,
+        start=args.start,
+        settings=Settings(rounds=vars(args).get("rounds"), decay=args.decay, seed=args.seed),
+        limits=Limits(args.limit or None, args.test_limit or None),
+        compute=compute(args),
     )

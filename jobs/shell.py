@@ -92,12 +92,17 @@ def print_facts(facts: dict[str, Any]) -> None:
         print(f"{name:<{width}}  {f'{value:.6g}' if isinstance(value, float) else value}")
 
 
-def summarise(result: "Result", next_command: bool = True) -> dict[str, Any]:
+def summarise(result: "Result") -> dict[str, Any]:
     """Print the closing summary, and return what --json writes."""
     metrics, rows = result.metrics, {}
     for name, after in metrics.items():
-        if before := metrics.get(f"base_{name}"):
-            rows[name] = f"{before:.4g} before, {after:.4g} after ({after / before - 1:+.1%})"
+        if (before := metrics.get(f"base_{name}")) is not None:
+            spread = f" +- {metrics[f'{name}_ci95']:.2g}" if f"{name}_ci95" in metrics else ""
+            change = f" ({after / before - 1:+.1%})" if before and not spread else ""
+            rows[name] = f"{before:.4g} before, {after:.4g}{spread} after{change}"
+        elif name.startswith("baseline/"):
+            _, baseline, figure = name.split("/")
+            rows[baseline] = f"{rows.get(baseline, '')}{figure} {after:<10.4g}"
     if "drift" in metrics:
         rows["drift"] = f"{metrics['drift']:+.1%} perplexity on general text"
     for unit in ("tokens", "examples"):
@@ -106,8 +111,8 @@ def summarise(result: "Result", next_command: bool = True) -> dict[str, Any]:
     rows["model"] = result.model_uri
     if result.store:
         rows["store"] = result.store
-    if next_command:
-        rows["next"] = f'faast generate {shlex.quote(result.model_uri)} "The"'
+    if result.use:
+        rows["next"] = "faast " + result.use.format(shlex.quote(result.model_uri))
     print("", *result.notes, sep="\n")
     print_facts(rows)
     return {"run_id": result.run_id, "model_uri": result.model_uri, "metrics": metrics}

@@ -41,15 +41,15 @@ def evaluate(parser: argparse.ArgumentParser) -> None:
     """Score the base and the adapted model on data."""
     parser.add_argument("uri", help=options.URI_HELP)
     parser.add_argument("--data", required=True, help=f"{options.DATA_HELP}; its test split if any")
-    options.add_test_limit(parser)
-    options.add_reading(parser)
+    options.add_test(parser, "tokens", "examples")
+    options.add_reading(parser, "text", "image", "label")
     options.add_compute(parser)
 
     def act(args: argparse.Namespace) -> dict[str, Any]:
         from pipelines import operations
 
         result = operations.evaluate(args.uri, options.request(args), options.compute(args))
-        return shell.summarise(result, next_command=False)
+        return shell.summarise(result)
 
     shell.action(parser, act)
 
@@ -76,8 +76,11 @@ def predict(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("uri", help=options.URI_HELP)
     parser.add_argument("--data", required=True, help=options.DATA_HELP)
     parser.add_argument("--output", required=True, type=Path, help=".jsonl, .csv or .parquet")
-    parser.add_argument("--prompt-column", metavar="NAME", help="if its name is not obvious")
-    options.add_reading(parser)
+    parser.add_argument("--top-k", type=int, metavar="K", help="give a classifier's K best labels")
+    parser.add_argument(
+        "--min-probability", type=float, metavar="P", help="leave less likely labels empty"
+    )
+    options.add_reading(parser, "text", "image", "prompt")
     _add_generation(parser)
 
     def act(args: argparse.Namespace) -> dict[str, Any]:
@@ -119,5 +122,7 @@ def _add_generation(parser: argparse.ArgumentParser) -> None:
 
 
 def _parameters(args: argparse.Namespace) -> dict[str, Any]:
-    given = {name: getattr(args, name) for name in (*_GENERATION, "chat")}
+    given = {
+        name: vars(args).get(name) for name in (*_GENERATION, "chat", "top_k", "min_probability")
+    }
     return {name: value for name, value in given.items() if value is not None}

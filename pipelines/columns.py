@@ -6,6 +6,14 @@ from dataclasses import dataclass
 from faast_core.errors import FaastError
 
 
+class Missing(FaastError):
+    """The data has nothing for a role."""
+
+    def __init__(self, message: str, role: str) -> None:
+        super().__init__(message)
+        self.role = role
+
+
 @dataclass(frozen=True)
 class Column:
     role: str
@@ -45,9 +53,10 @@ def positions(columns: Sequence[Column], header: Sequence[str], where: str) -> d
             # A file with no header has data where the names should be: quote only short cells.
             names = ", ".join(repr(c) if len(c) <= 30 else "..." for c in header[:20] if c)
             what = f"column {column.names[0]!r}" if column.given else f"{column.role} column"
-            raise FaastError(
+            raise Missing(
                 f"{where} has no {what}; its columns are {names or 'not named'}. "
-                f"Name the right one with {option}."
+                f"Name the right one with {option}.",
+                column.role,
             )
         found[column.role] = matches[0]
     return found

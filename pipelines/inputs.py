@@ -1,14 +1,15 @@
 """The data that a job or command was given."""
 
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+import codecs
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 
+from faast_core.catalog import KINDS, Kind
 from faast_core.errors import FaastError
-from pipelines.columns import wanted
+from faast_core.selection import Splits
+from pipelines.columns import Missing, wanted
+from pipelines.files import Reading
 from pipelines.sources import Data, find
-
-if TYPE_CHECKING:
-    from faast_core.selection import Splits
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,37 +22,58 @@ class Inputs:
     encoding: str | None = None
     local_name: str | None = None
     """What a copy of `data` is called in FAAST_DATA."""
+    blind_test: bool = False
+    """Whether the test split of `data` comes without answers, and so is of no use."""
 
     @property
     def arguments(self) -> dict[str, str | None]:
         named = {f"{role}_column": name for role, name in self.columns.items()}
         return {"data": self.data, "validation": self.validation, "test": self.test, **named}
 
-    def files(self, argument: str | None, usual: dict[str, tuple[str, ...]]) -> Data:
+    def files(self, argument: str | None, kind: Kind) -> Data:
         """An argument's files. Each split's first record is read, to fail before any work."""
         if argument is None:
             return Data()
-        local_name = self.local_name if argument == self.data else None
-        data = find(argument, wanted(usual, self.columns), self.encoding, local_name)
+        reading = Reading(wanted(kind.columns, self.columns), self._codec(), kind.by_row)
+        data = find(argument, reading, self.local_name if argument == self.data else None)
+        if argument == self.data and self.blind_test:
+            data = replace(data, test=[])
         for files in vars(data).values():
             if files and not any(next(file.records(), None) for file in files):
                 raise FaastError(f"{files[0].name} is empty. Give data with something in it.")
         return data
 
-    def splits(self, usual: dict[str, tuple[str, ...]]) -> "Splits":
+    def splits(self, kind: Kind) -> Splits:
         """Where there is a validation split but no test split, it is the one tested on."""
-        from faast_core.selection import Splits
-
-        data = self.files(self.data, usual)
-        test = self.files(self.test, usual).for_testing() or data.test
-        validation = self.files(self.validation, usual).for_validation()
+        data = self.files(self.data, kind)
+        test = self.files(self.test, kind).for_testing() or data.test
+        validation = self.files(self.validation, kind).for_validation()
         if self.data is not None and not data.train:
             raise FaastError(
-                f"{(data.test or data.validation)[0].name} is named as a split that is not learned, "
-                "and there is no train split. To use the file itself, give it as --data."
+                f"{data.for_testing()[0].name} is named as a split that is not learned, and there "
+                "is no train split. To use the file itself, give it as --data."
             )
         if not test:
             return Splits(train=data.train, validation=validation, test=data.validation)
         if not validation and data.validation != test:
             validation = data.validation
         return Splits(train=data.train, validation=validation, test=test)
+
+    def task_and_splits(self, tasks: Sequence[str]) -> tuple[str, Splits]:
+        """The first of the tasks whose input the data holds, or whose column the user named."""
+        inputs = {task: next(iter(KINDS[task].columns)) for task in tasks}
+        *others, last = [task for task in tasks if self.columns.get(inputs[task])] or tasks
+        for task in others:
+            try:
+                return task, self.splits(KINDS[task])
+            except Missing as missing:
+                if missing.role != inputs[task]:
+                    raise
+        return last, self.splits(KINDS[last])
+
+    def _codec(self) -> str:
+        try:
+            codec = codecs.lookup(self.encoding or "utf-8").name
+        except LookupError:
+            raise FaastError(f"no encoding is named {self.encoding}. Try cp1252.") from None
+        return "utf-8-sig" if codec == "utf-8" else codec  # the same, but for a byte-order mark

@@ -3,11 +3,10 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-import pyarrow as pa
-
 from faast_core import combine
 from faast_core.engine import Engine, local_engine
 from faast_core.errors import FaastError
+from faast_core.selection import Trial
 from faast_core.staging import Source
 from faast_core.weights import Weights
 from pipelines import holders, registry
@@ -30,11 +29,11 @@ class Request:
 def evaluate(uri: str, request: Request, compute: Compute) -> Result:
     weights, uri = registry.fetch(uri)
     recipe = weights.card.recipe
-    files = request.inputs.files(request.inputs.data, recipe.kind.columns).for_testing()
+    files = request.inputs.files(request.inputs.data, recipe.kind).for_testing()
     with ray_engine(recipe, compute, ("evaluate", files, request.test_limit)) as (engine, _):
         weights.card.base.check(engine.setup.base)
         (report,) = engine.evaluate(
-            engine.stage("test", files, request.test_limit), [weights.tensors]
+            engine.take("test", files, request.test_limit, request.seed), [weights.tensors]
         )
     return Result(model_uri=uri, metrics=report.metrics, notes=report.notes)
 
@@ -46,13 +45,13 @@ def merge(uris: Sequence[str], request: Request) -> Result:
         parents, names = zip(*(registry.fetch(uri, statistics=True) for uri in uris), strict=True)
         combine.check_mergeable(parents)
         name = _begin(run, request, parents[0], names)
-        splits = request.inputs.splits(parents[0].card.recipe.kind.columns)
+        splits = request.inputs.splits(parents[0].card.recipe.kind)
         with local_engine(parents[0].card.recipe) as engine:
             weights, report = combine.merge(engine, parents, splits.validation, request.seed)
             report.metrics[weights.card.unit] = weights.card.size
             weights = _descended(weights, names, [d for p in parents for d in p.card.data])
-            test = _test(engine, splits.test, request)
-            return publish(run, engine, weights, report, name, test, request.started)
+            trial = _trial(engine, weights, splits.test, request)
+            return publish(run, engine, weights, report, name, trial, request.started)
 
 
 def forget(
@@ -67,10 +66,10 @@ def forget(
             request.inputs,
             parent.card.recipe,
         )
-        data = inputs.files(inputs.data, recipe.kind.columns)
+        data = inputs.files(inputs.data, recipe.kind)
         files = data.train or data.for_testing()
-        checks = replace(inputs, data=None).splits(recipe.kind.columns)
-        identity = "forget", files, checks, request.test_limit, request.seed, parent.card
+        checks = replace(inputs, data=None).splits(recipe.kind)
+        identity = "forget", files, checks, request.test_limit, request.seed, parent.fingerprint
         with ray_engine(recipe, compute, identity) as (engine, _):
             weights, report, gone = combine.forget(
                 engine, parent, files, checks.validation, request.seed
@@ -81,8 +80,9 @@ def forget(
             report.metrics[weights.card.unit] = weights.card.size
             forgotten = redacted(inputs.data or "")
             kept = [entry for entry in parent.card.data if entry != forgotten]
-            weights, test = _descended(weights, [uri], kept), _test(engine, checks.test, request)
-            result = publish(run, engine, weights, report, name, test, request.started, uri)
+            weights = _descended(weights, [uri], kept)
+            trial = _trial(engine, weights, checks.test, request)
+            result = publish(run, engine, weights, report, name, trial, request.started, uri)
         if purging:
             holders.delete(older)
             result.notes.append(f"Deleted, with their files: {', '.join(listed)}.")
@@ -109,5 +109,8 @@ def _descended(weights: Weights, parents: Sequence[str], data: list[str]) -> Wei
     return replace(weights, card=replace(weights.card, parents=list(parents), data=data))
 
 
-def _test(engine: Engine, files: Sequence[Source] | None, request: Request) -> pa.Table | None:
-    return engine.stage("test", files, request.test_limit) if files else None
+def _trial(
+    engine: Engine, weights: Weights, files: Sequence[Source] | None, request: Request
+) -> Trial:
+    test = engine.take("test", files, request.test_limit, request.seed) if files else None
+    return Trial(test, weights.tensors)

@@ -1,7 +1,7 @@
 """Weights as an MLflow model, built from code: no pickle, and no model is loaded to build it."""
 
 import shutil
-from importlib.metadata import version
+from importlib.metadata import distributions, version
 from pathlib import Path
 
 import mlflow.pyfunc
@@ -25,6 +25,8 @@ def package(weights: Weights, folder: Path) -> None:
     weights.save(saved)
     (saved / STATISTICS).rename(folder / STATISTICS)
     predictor = weights.card.recipe.kind.predictor_class()
+    installed = {found.name.lower().replace("_", "-") for found in distributions()}
+    needed = [*_REQUIREMENTS, *(name for name in predictor.requirements if name in installed)]
     example = pd.DataFrame([predictor.example])
     signature = infer_signature(example, pd.DataFrame([predictor.outputs]), predictor.parameters)
     mlflow.pyfunc.save_model(
@@ -34,6 +36,6 @@ def package(weights: Weights, folder: Path) -> None:
         code_paths=[str(Path(faast_core.__file__).parent)],
         signature=signature,
         input_example=example,
-        pip_requirements=[f"{n}=={version(n).split('+')[0]}" for n in _REQUIREMENTS],
+        pip_requirements=[f"{n}=={version(n).split('+')[0]}" for n in needed],
     )
     shutil.rmtree(saved)

@@ -4,6 +4,7 @@ import csv
 import json
 import uuid
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -26,8 +27,10 @@ def predict(uri: str, inputs: Inputs, output: Path, parameters: dict[str, Any]) 
     if (write := _WRITERS.get(output.suffix.lower())) is None:
         raise FaastError(f"--output must end in one of {', '.join(_WRITERS)}, unlike {output}.")
     weights, uri = registry.fetch(uri)
-    predictor_class = weights.card.recipe.kind.predictor_class()
-    files = inputs.files(inputs.data, predictor_class.columns).for_testing()
+    kind = weights.card.recipe.kind
+    predictor_class = kind.predictor_class()
+    unlabelled = replace(kind, columns=predictor_class.columns, by_row=True)
+    files = inputs.files(inputs.data, unlabelled).for_testing()
     if output.resolve() in (Path(file.url).resolve() for file in files):
         raise FaastError(f"--output {output} is the input. Choose another file.")
     predictor, count = predictor_class(weights), 0
@@ -36,7 +39,9 @@ def predict(uri: str, inputs: Inputs, output: Path, parameters: dict[str, Any]) 
         nonlocal count
         records = chain.from_iterable(file.records() for file in files)
         while batch := list(islice(records, _ROWS_AT_ONCE)):
-            yield predictor.predict(batch, **parameters)
+            rows = zip(batch, predictor.predict(batch, **parameters), strict=True)
+            # Inputs that are files of their own have no row number to be matched by.
+            yield [row | {k: record[k] for k in record.keys() & {"file"}} for record, row in rows]
             count += len(batch)
             log.info(f"Predicted {count:,} rows")
 

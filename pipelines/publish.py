@@ -9,7 +9,8 @@ from mlflow.entities.model_registry import ModelVersion
 
 from faast_core.engine import Engine
 from faast_core.errors import FaastError
-from faast_core.protocols import Report
+from faast_core.protocols import Report, Tensors
+from faast_core.selection import Trial
 from faast_core.weights import Weights
 from pipelines import registry
 from pipelines.home import faast_home
@@ -24,6 +25,8 @@ class Result:
     run_id: str | None = None
     model_uri: str
     store: str | None = None
+    use: str | None = None
+    """The command to try next, with {} for the URI."""
     metrics: dict[str, float] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
@@ -34,7 +37,7 @@ def publish(
     weights: Weights,
     report: Report,
     name: str,
-    test: pa.Table | None,
+    trial: Trial,
     started: float,
     replaces: str | None = None,
 ) -> Result:
@@ -42,72 +45,74 @@ def publish(
 
     If the version `replaces` is a champion, the new one is too, whatever its score.
     """
-    rival, rival_score = None, None
-    if test is not None:
-        rival = registry.champion_of(name)
-        rivals = _comparable(engine, rival)
-        own, *theirs = engine.evaluate(test, [weights.tensors, *(w.tensors for w in rivals)])
-        report.update(own)
-        rival_score = theirs[0].metrics[engine.recipe.kind.metric] if theirs else None
+    contest = None if trial.test is None else _Contest(engine, name, trial.test, trial.tensors)
+    if contest:
+        report.update(contest.report)
+    report.update(trial.findings)
     for file, plot in report.plots.items():
         run.store.client.log_figure(run.id, draw(plot), f"plots/{file}.png")
+    for file, columns in report.tables.items():
+        run.store.client.log_table(run.id, columns, f"tables/{file}.json")
     weights = replace(weights, card=replace(weights.card, metrics=report.metrics))
     run.log_metrics(report.metrics)
     version = registry.register(run, weights, name)
     if replaces and _succeeds(version, replaces):
         report.notes.append(_crown(version))
-    elif test is not None:
-        report.notes.append(_contest(engine, version, report, test, rival, rival_score))
+    elif contest:
+        report.notes.append(contest.decide(version))
     run.log_metrics({"seconds": time.monotonic() - started})
     return Result(
         run_id=run.id,
         model_uri=registry.uri_of(version),
         store=run.store.name,
+        use=engine.recipe.kind.use,
         metrics=run.metrics,
         notes=report.notes,
     )
 
 
-def _comparable(engine: Engine, rival: ModelVersion | None) -> list[Weights]:
-    """The rival's weights, if there are any that this engine can score."""
-    try:
-        weights = registry.fetch(registry.uri_of(rival))[0] if rival else None
-        if weights:
-            engine.setup.base.check(weights.card.base)
-    except FaastError:
-        return []
-    return [weights] if weights and weights.card.recipe.task == engine.recipe.task else []
+class _Contest:
+    """New weights against the base model and the present champion, in one pass over the test."""
 
+    def __init__(self, engine: Engine, name: str, test: pa.Table, tensors: Tensors) -> None:
+        self._engine, self._test, self._kind = engine, test, engine.recipe.kind
+        rivals = self._rivals(registry.champion_of(name))
+        self.report, *theirs = engine.evaluate(test, [tensors, *rivals.values()])
+        self._reports = dict(zip(rivals, theirs, strict=True))
 
-def _contest(
-    engine: Engine,
-    version: ModelVersion,
-    report: Report,
-    test: pa.Table,
-    rival: ModelVersion | None,
-    rival_score: float | None,
-) -> str:
-    """Move the alias if the version beats the base and the champion, and say what happened."""
-    kind = engine.recipe.kind
-    score = report.metrics[kind.metric]
-    if not kind.beats(score, report.metrics[f"base_{kind.metric}"]):
-        return "These weights do not beat the base model, so they are not the champion."
-    with FileLock(faast_home() / f"champion-{version.name}.lock"):
-        present = registry.champion_of(version.name)
-        if present and (rival is None or present.version != rival.version):  # it moved meanwhile
-            scored = [engine.evaluate(test, [w.tensors])[0] for w in _comparable(engine, present)]
-            rival_score = scored[0].metrics[kind.metric] if scored else None
-        if present and rival_score is None:
-            return (
-                f"The champion stays version {present.version}, which cannot be rescored here: it "
-                "is of another base model or task, or does not open."
-            )
-        if present and rival_score is not None and not kind.beats(score, rival_score):
-            return (
-                f"The champion stays version {present.version}, whose {kind.metric} on this test "
-                f"data is {rival_score:.4g}."
-            )
-        return _crown(version)
+    def decide(self, version: ModelVersion) -> str:
+        """Move the alias if the version beats both, and say what happened."""
+        metric, beats = self._kind.metric, self._kind.beats
+        score = self.report.metrics[metric]
+        if not beats(score, self.report.metrics[f"base_{metric}"]):
+            return "These weights do not beat the base model, so they are not the champion."
+        with FileLock(faast_home() / f"champion-{version.name}.lock"):
+            if (present := registry.champion_of(version.name)) is None:
+                return _crown(version)
+            stays = f"The champion stays version {present.version}"
+            if present.version not in self._reports:  # another job may have moved the alias
+                for number, tensors in self._rivals(present).items():
+                    (self._reports[number],) = self._engine.evaluate(self._test, [tensors])
+            if present.version not in self._reports:
+                return (
+                    f"{stays}: it is of another model or task, or does not open, so has no score."
+                )
+            if not beats(score, theirs := self._reports[present.version].metrics[metric]):
+                return f"{stays}, whose {metric} on this test data is {theirs:.4g}."
+            return _crown(version)
+
+    def _rivals(self, champion: ModelVersion | None) -> dict[str, Tensors]:
+        """The champion's weights by version, if there is one that this engine can score."""
+        if champion is None:
+            return {}
+        try:
+            weights, _ = registry.fetch(registry.uri_of(champion))
+            self._engine.setup.base.check(weights.card.base)
+        except FaastError:
+            return {}
+        ours, theirs = self._engine.recipe, weights.card.recipe
+        alike = (ours.task, ours.options) == (theirs.task, theirs.options)
+        return {champion.version: weights.tensors} if alike else {}
 
 
 def _succeeds(version: ModelVersion, replaced: str) -> bool:

@@ -3,13 +3,16 @@
 import re
 import time
 from dataclasses import asdict, dataclass, field, replace
+from typing import Any
 
-from faast_core.catalog import KINDS, Recipe
+from faast_core.catalog import Recipe
+from faast_core.engine import Engine
 from faast_core.errors import FaastError
 from faast_core.learning import Settings, run_rounds
 from faast_core.plan import fingerprint
 from faast_core.progress import log
-from faast_core.selection import select
+from faast_core.protocols import Report
+from faast_core.selection import Splits, Study, Trial, select
 from faast_core.staging import size_of
 from faast_core.weights import Weights
 from pipelines import registry
@@ -17,7 +20,7 @@ from pipelines.home import redacted
 from pipelines.inputs import Inputs
 from pipelines.publish import Result, publish
 from pipelines.session import Compute, ray_engine
-from pipelines.tracking import tracked
+from pipelines.tracking import Run, tracked
 
 
 @dataclass(frozen=True)
@@ -31,11 +34,13 @@ class Limits:
 @dataclass(frozen=True, kw_only=True)
 class Job:
     title: str
-    task: str
+    tasks: tuple[str, ...]
+    """The first that suits the data is taken."""
     inputs: Inputs
-    default_model: str
     model: str | None = None
     method: str | None = None
+    options: dict[str, Any] = field(default_factory=dict)
+    """For the task."""
     name: str | None = None
     start: str | None = None
     """The URI of weights to continue from."""
@@ -44,75 +49,76 @@ class Job:
     cpu_limits: Limits | None = None
     """These apply instead if there is no GPU."""
     compute: Compute = field(default_factory=Compute)
+    study: Study = field(default_factory=Study)
 
 
 def run_job(job: Job, started: float) -> Result:
     with tracked(job.title) as run:
-        splits = job.inputs.splits(KINDS[job.task].columns)
         parent, parent_uri = registry.fetch(job.start, True) if job.start else (None, None)
-        recipe = _recipe(job, parent)
-        name = registry.check_name(
-            job.name or registry.name_in(parent_uri) or _default_name(job, recipe)
-        )
+        recipe, splits = _recipe_and_splits(job, parent)
+        name = job.name or registry.name_in(parent_uri) or _default_name(job, recipe)
         run.log_params({"job": job.title, "model": recipe.model, "method": recipe.method})
-        run.log_params({"name": name, "parent": parent_uri, **asdict(job.settings)})
-        run.log_params(job.inputs.arguments)
-        identity = splits, job.settings, job.limits, job.cpu_limits, parent and parent.card
+        run.log_params({"name": registry.check_name(name), "parent": parent_uri, **recipe.options})
+        run.log_params(job.inputs.arguments | asdict(job.settings) | vars(job.study))
+        settings = job.settings, job.limits, job.cpu_limits, vars(job.study)
+        identity = splits, settings, parent and (parent.card, parent.fingerprint)
         with ray_engine(recipe, job.compute, identity) as (engine, shape):
-            unit, limits = engine.setup.unit, job.limits
-            if job.cpu_limits and not shape.gpus:
-                limits = job.cpu_limits
-                log.info(
-                    f"No GPU and no limits given: using --max-{unit} {limits.train} "
-                    f"--max-test-{unit} {limits.test}. Give `all` to read everything."
-                )
-            staging = time.perf_counter()
-            known = parent.require_statistics().ledger if parent else None
-            data = select(engine, splits, known, limits.train, limits.test, job.settings.seed)
-            staging = time.perf_counter() - staging
-            run.log_params(
-                {
-                    "revision": engine.setup.base.revision,
-                    "data_fingerprint": fingerprint(data.seen),
-                    f"max_{unit}": limits.train or "all",
-                    f"max_test_{unit}": limits.test or "all",
-                    "workers": shape.workers,
-                    "device": "cuda" if shape.gpus else "cpu",
-                }
-            )
-            learned = run_rounds(
-                engine,
-                data,
-                job.settings,
-                parent,
-                lambda number, metrics: run.log_metrics(
-                    {f"round_{key}": value for key, value in metrics.items()}, number
-                ),
-            )
-            report = data.report
-            report.update(learned.report)
-            report.metrics[unit] = size_of(data.train)
-            report.metrics[f"learn_{unit}_per_second"] = learned.size / (staging + learned.seconds)
+            run.log_params({"workers": shape.workers, "device": "cuda" if shape.gpus else "cpu"})
+            limits = _limits(job, engine.setup.unit, bool(shape.gpus), run)
+            weights, report, trial = _learn(job, engine, splits, limits, parent, run)
             card = replace(
-                learned.weights.card,
+                weights.card,
                 data=[*(parent.card.data if parent else []), redacted(job.inputs.data or "")],
                 parents=[parent_uri] if parent_uri else [],
             )
-            weights = replace(learned.weights, card=card)
-            return publish(run, engine, weights, report, name, data.test, started)
+            return publish(run, engine, replace(weights, card=card), report, name, trial, started)
 
 
-def _recipe(job: Job, parent: Weights | None) -> Recipe:
-    if parent:
-        recipe = parent.card.recipe
-        if (job.task, job.method or recipe.method) != (recipe.task, recipe.method):
-            raise FaastError(
-                f"{job.start} was learned by `{recipe.method}` on {recipe.task}, and can only be "
-                "continued in the same way."
-            )
-        return recipe.on(job.model)
-    method = job.method or next(iter(KINDS[job.task].methods))
-    return Recipe(job.task, method, "").on(job.model or job.default_model)
+def _learn(
+    job: Job, engine: Engine, splits: Splits, limits: Limits, parent: Weights | None, run: Run
+) -> tuple[Weights, Report, Trial]:
+    known, unit = parent.require_statistics().ledger if parent else None, engine.setup.unit
+    clock = time.perf_counter()
+    chosen = select(engine, splits, known, limits.train, limits.test, job.settings.seed)
+    data = job.study.prepare(engine, chosen)
+    reading = time.perf_counter() - clock
+    run.log_params({"revision": engine.setup.base.revision})
+    run.log_params({"data_fingerprint": fingerprint(data.seen)})
+
+    def on_round(number: int, metrics: dict[str, float]) -> None:
+        run.log_metrics({f"round_{key}": value for key, value in metrics.items()}, number)
+
+    learned, report = run_rounds(engine, data, job.settings, parent, on_round), data.report
+    report.update(learned.report)
+    report.metrics[unit] = size_of(data.train)
+    report.metrics[f"learn_{unit}_per_second"] = learned.size / (reading + learned.seconds)
+    return learned.weights, report, job.study.finish(engine, chosen, learned.weights)
+
+
+def _limits(job: Job, unit: str, on_gpus: bool, run: Run) -> Limits:
+    limits = job.limits
+    if job.cpu_limits and not on_gpus:
+        limits = job.cpu_limits
+        log.info(
+            f"No GPU and no limits given: using --max-{unit} {limits.train} "
+            f"--max-test-{unit} {limits.test}. Give `all` to read everything."
+        )
+    run.log_params({f"max_{unit}": limits.train or "all", f"max_test_{unit}": limits.test or "all"})
+    return limits
+
+
+def _recipe_and_splits(job: Job, parent: Weights | None) -> tuple[Recipe, Splits]:
+    if parent is None:
+        task, splits = job.inputs.task_and_splits(job.tasks)
+        return Recipe.of(task, job.method, job.model, **job.options), splits
+    old = parent.card.recipe
+    changed = any(value and value != old.options.get(k) for k, value in job.options.items())
+    if old.task not in job.tasks or job.method not in (None, old.method) or changed:
+        raise FaastError(
+            f"{job.start} was learned by `{old.method}` on {old.task}, with the options "
+            f"{old.options}. It can only be continued in the same way."
+        )
+    return old.on(job.model), job.inputs.splits(old.kind)
 
 
 def _default_name(job: Job, recipe: Recipe) -> str:

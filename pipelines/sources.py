@@ -1,20 +1,22 @@
 """From a data argument to files, by split. No file is read here."""
 
-import codecs
 import glob
 import os
 import re
 from collections import Counter
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 from faast_core.errors import FaastError, first_line
 from faast_core.progress import log
 from faast_core.storage import filesystem
-from pipelines.columns import Column
+from pipelines.columns import Missing
+from pipelines.files import Reading, format_of
+from pipelines.formats import PHOTO_SUFFIXES, TABLES, TEXT_SUFFIXES
 from pipelines.home import redacted
-from pipelines.records import READERS, File, format_of
+from pipelines.records import DataFile
 
 _SPLITS = {"train": "train", "test": "test", "validation": "validation"} | dict.fromkeys(
     ("valid", "val", "dev"), "validation"
@@ -22,74 +24,53 @@ _SPLITS = {"train": "train", "test": "test", "validation": "validation"} | dict.
 _SPLIT_NAME = re.compile(rf"(?:^|\.)({'|'.join(_SPLITS)})(?:[-_]?\d[^.]*)?(?:\.|$)", re.IGNORECASE)
 _NOT_DATA = re.compile(r"(readme|licen[cs]e|dataset_infos?|dataset_dict)(\.|$)", re.IGNORECASE)
 _HUB_ID = re.compile(r"\w[\w.-]*/[\w.-]+(:[\w.-]+)?")
+_HIDDEN = (".", "~$", "__MACOSX", "__pycache__")
 _STAMPS = ("mtime", "ino", "ETag", "etag", "LastModified", "blob_id")
 
-Listing = dict[str, dict[str, Any]]
-"""What the file system says of each URL."""
+Splits = dict[str, list[DataFile]]
 
 
 @dataclass(frozen=True)
 class Data:
     """The files of one data argument."""
 
-    train: list[File] = field(default_factory=list)
-    validation: list[File] = field(default_factory=list)
-    test: list[File] = field(default_factory=list)
+    train: list[DataFile] = field(default_factory=list)
+    validation: list[DataFile] = field(default_factory=list)
+    test: list[DataFile] = field(default_factory=list)
 
-    def for_testing(self) -> list[File]:
+    def for_testing(self) -> list[DataFile]:
         return self.test or self.validation or self.train
 
-    def for_validation(self) -> list[File]:
+    def for_validation(self) -> list[DataFile]:
         return self.validation or self.train or self.test
 
 
-def find(
-    argument: str,
-    columns: tuple[Column, ...],
-    encoding: str | None = None,
-    local_name: str | None = None,
-) -> Data:
+def find(argument: str, reading: Reading, local_name: str | None = None) -> Data:
     """Resolve a file, folder, glob, URL or Hub id (`owner/name` or `owner/name:config`).
 
     What is not a path is first looked for in FAAST_DATA, under `local_name` or its own last part.
     """
     try:
-        codec = codecs.lookup(encoding or "utf-8").name
-    except LookupError:
-        raise FaastError(f"there is no encoding named {encoding}. Try cp1252 or utf-16.") from None
-    codec = "utf-8-sig" if codec == "utf-8" else codec  # the same, but for a byte-order mark
-    try:
-        splits = _resolve(argument, local_name)
+        return Data(**_resolve(argument, reading, local_name))
     except (OSError, ValueError, ImportError) as error:
         raise FaastError(redacted(f"cannot read {argument}: {first_line(error)}")) from error
-    return Data(
-        **{
-            split: [_file(url, listing[url], columns, codec) for url in sorted(listing)]
-            for split, listing in splits.items()
-        }
-    )
 
 
-def _file(url: str, info: dict[str, Any], columns: tuple[Column, ...], encoding: str) -> File:
-    size = 1 if info.get("size") is None else info["size"]  # a web server need not say
-    return File(url, size, str([info.get(key) for key in _STAMPS]), columns, encoding)
-
-
-def _resolve(argument: str, local_name: str | None) -> dict[str, Listing]:
+def _resolve(argument: str, reading: Reading, local_name: str | None) -> Splits:
     if not argument.strip():
         raise FaastError("the data argument is empty. Give a file, folder, glob, URL or Hub id.")
     if "://" in argument or glob.has_magic(argument) or Path(argument).expanduser().exists():
-        return _files(argument)
+        return _files(argument, reading)
     name = local_name or argument.split(":")[0].rsplit("/", 1)[-1]
     if name and (copies := os.environ.get("FAAST_DATA")) and (Path(copies) / name).is_dir():
-        log.info("Reading the local copy of %s in %s", argument, (Path(copies) / name).resolve())
-        return _files(str(Path(copies) / name))
-    if _HUB_ID.fullmatch(argument) and format_of(argument) not in READERS:
-        return hub_files(*argument.split(":"))
+        _say(f"Reading the local copy of {argument} in {(Path(copies) / name).resolve()}")
+        return _files(str(Path(copies) / name), reading)
+    if _HUB_ID.fullmatch(argument) and format_of(argument) not in (*TABLES, *TEXT_SUFFIXES):
+        return hub_files(reading, *argument.split(":"))
     raise FaastError(f"there is no file or folder {Path(argument).absolute()}. Check the path.")
 
 
-def hub_files(repository: str, config: str | None = None) -> dict[str, Listing]:
+def hub_files(reading: Reading, repository: str, config: str | None = None) -> Splits:
     """The files of a Hub data set, at its present commit, as its card assigns them to splits."""
     import datasets
 
@@ -100,45 +81,91 @@ def hub_files(repository: str, config: str | None = None) -> dict[str, Listing]:
             f"{repository} is not a path here, nor a data set that the Hub would give "
             f"({first_line(error)}). Check the name, or point --data or FAAST_DATA at a local copy."
         ) from error
-    splits: dict[str, Listing] = {}
+    splits: Splits = {}
     for name, urls in files.items():
         if split := _SPLITS.get(str(name), "train" if len(files) == 1 else None):
-            splits[split] = {url: filesystem(url)[0].info(filesystem(url)[1]) for url in urls}
+            splits[split] = [_one_file(url, reading) for url in urls]
     return splits
 
 
-def _files(argument: str) -> dict[str, Listing]:
+def _one_file(url: str, reading: Reading) -> DataFile:
+    fs, path = filesystem(url)
+    label = "" if format_of(url) in PHOTO_SUFFIXES and reading.wants("image") else None
+    return _file(url if "://" in url else path, fs.info(path), reading, label)
+
+
+def _file(url: str, info: dict[str, Any], reading: Reading, label: str | None) -> DataFile:
+    size = 1 if info.get("size") is None else info["size"]  # a web server need not say
+    return DataFile(url, size, str([info.get(key) for key in _STAMPS]), reading, label)
+
+
+def _files(argument: str, reading: Reading) -> Splits:
     fs, path = filesystem(argument)
     if fs.isfile(path):
-        return {"train": {argument if "://" in argument else path: fs.info(path)}}
+        return {"train": [_one_file(argument, reading)]}
     in_folder = fs.isdir(path)
     found = fs.find(path, detail=True) if in_folder else fs.glob(path, detail=True)
     root = path if in_folder else re.split(r"[^/]*[*?[]", path)[0]
+    paths = {
+        name: PurePosixPath(name.removeprefix(root).strip("/")).parts
+        for name, info in sorted(found.items())
+        if info["type"] != "directory"
+    }
+    visible = [n for n, parts in paths.items() if not any(p.startswith(_HIDDEN) for p in parts)]
+    chosen, whole = _chosen(visible, reading, in_folder)
+    # Class folders are under splits only if every top folder is one: a class may be called "train".
+    tops = {paths[name][0] for name in chosen if len(paths[name]) > 1}
+    in_splits = all(map(_SPLIT_NAME.search, tops))
     scheme = argument.split("://")[0] + "://" if "://" in argument else ""
-    splits: dict[str | None, Listing] = {}
-    passed_over: Counter[str] = Counter()
-    for name, info in found.items():
-        parts = PurePosixPath(name.removeprefix(root).strip("/")).parts
-        if info["type"] == "directory" or any(p.startswith((".", "~$", "__")) for p in parts):
-            continue
-        if _NOT_DATA.match(parts[-1]) or (in_folder and format_of(name) not in READERS):
-            passed_over[parts[-1] if _NOT_DATA.match(parts[-1]) else f"*{format_of(name)}"] += 1
-            continue
-        named = next(filter(None, map(_SPLIT_NAME.search, parts)), None)
+    splits: dict[str | None, list[DataFile]] = {}
+    for name in chosen:
+        split, label = _member(paths[name], in_splits) if whole else (_split(paths[name]), None)
         url = name if "://" in name else scheme + name
-        splits.setdefault(named and _SPLITS[named[1].lower()], {})[url] = info
-    if "train" in splits and None in splits:
-        passed_over["of no split, beside a train split"] = len(splits.pop(None))
-    if passed_over:
-        kinds = ", ".join(f"{count} {kind}" for kind, count in passed_over.most_common(8))
-        log.info("Passed over in %s: %s", redacted(argument), kinds)
+        splits.setdefault(split, []).append(_file(url, found[name], reading, label))
     if not splits:
-        raise FaastError(
+        raise Missing(
             f"there are no data files at {redacted(argument)}. Give parquet, JSON Lines, CSV, "
-            "Excel or text files; a glob such as 'src/**/*.py' reads any other kind as text."
+            "Excel or text files; a glob such as 'src/**/*.py' reads any other kind as text.",
+            reading.columns[0].role,
         )
-    for split in ("validation", "test") if None in splits else ():
-        if split in splits:
-            names = ", ".join(redacted(url) for url in list(splits[split])[:3])
-            log.info("Taken as the %s split, by name, and not learned: %s", split, names)
-    return {split or "train": listing for split, listing in splits.items()}
+    others = Counter(f"*{format_of(name)}" for name in set(visible) - set(chosen))
+    if "train" in splits and None in splits:
+        others["of no split, beside a train split"] = len(splits.pop(None))
+    if others:
+        kinds = ", ".join(f"{count} {kind}" for kind, count in sorted(others.items()))
+        _say(f"Passed over in {redacted(argument)}: {kinds}")
+    for split in {"validation", "test"} & splits.keys() if None in splits else ():
+        names = ", ".join(file.name for file in splits[split][:3])
+        _say(f"Taken as the {split} split, by name, and not learned: {names}")
+    return {split or "train": files for split, files in splits.items()}
+
+
+def _chosen(names: list[str], reading: Reading, in_folder: bool) -> tuple[list[str], bool]:
+    """The files that hold the data, and whether each is one whole record."""
+    names = [name for name in names if not _NOT_DATA.match(PurePosixPath(name).name)]
+    tables = [name for name in names if format_of(name) in TABLES]
+    if reading.by_row and tables:  # any photos beside them are read through their paths
+        return tables, False
+    if reading.wants("image"):
+        return [name for name in names if format_of(name) in PHOTO_SUFFIXES], True
+    known = (*TABLES, *TEXT_SUFFIXES)
+    return [name for name in names if format_of(name) in known or not in_folder], reading.by_row
+
+
+def _split(parts: tuple[str, ...]) -> str | None:
+    named = next(filter(None, map(_SPLIT_NAME.search, parts)), None)
+    return _SPLITS[named[1].lower()] if named else None
+
+
+def _member(parts: tuple[str, ...], in_splits: bool) -> tuple[str | None, str]:
+    """The split and the class of a file that is one whole record."""
+    folders = parts[:-1]
+    if in_splits:
+        return _split(folders[:1]), "".join(folders[1:2])
+    return None, "".join(folders[:1])
+
+
+@cache
+def _say(line: str) -> None:
+    """Once, though an argument may be resolved for more than one kind of task."""
+    log.info(line)

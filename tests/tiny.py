@@ -1,4 +1,4 @@
-"""Small models of real architectures, real text for them, and a perplexity by plain transformers."""
+"""Small models of real architectures, real text, and perplexity by plain transformers."""
 
 import math
 from functools import cache

@@ -4,6 +4,7 @@ import torch
 import transformers
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 
+from faast_core.catalog import KINDS
 from faast_core.encoders.encoder import Encoder
 from faast_core.encoders.files import find_file, read_json
 from faast_core.encoders.open_clip import OpenClipEncoder
@@ -11,12 +12,8 @@ from faast_core.encoders.prompt import PromptEncoder
 from faast_core.encoders.sentence import SentenceEncoder
 from faast_core.encoders.vision import ClipEncoder, VisionEncoder
 from faast_core.errors import FaastError
-from faast_core.models import loading, pinned, resolve_commit
-
-DEFAULT_MODELS = {
-    "image": "timm/resnet50_clip.openai",
-    "text": "sentence-transformers/all-MiniLM-L6-v2",
-}
+from faast_core.hub import loading, resolve_commit
+from faast_core.models import pinned
 
 
 def load_encoder(
@@ -52,7 +49,7 @@ def _kind(name: str, revision: str | None) -> type[Encoder]:
     if config.is_encoder_decoder:
         raise FaastError(
             f"{name} is an encoder-decoder model, which cannot classify here. Choose a sentence "
-            f"encoder such as {DEFAULT_MODELS['text']}, or a causal language model."
+            f"encoder such as {KINDS['labelled-texts'].model}, or a causal language model."
         )
     causal = MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.get(config.model_type)
     return PromptEncoder if causal in (config.architectures or []) else SentenceEncoder

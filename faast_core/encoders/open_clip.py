@@ -14,7 +14,7 @@ from faast_core.base import Base
 from faast_core.encoders.files import find_file, read_json
 from faast_core.encoders.vision import ImageEncoder
 from faast_core.errors import FaastError
-from faast_core.models import loading
+from faast_core.hub import loading
 
 _TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json")
 

@@ -15,7 +15,8 @@ from faast_core.device import Batcher
 from faast_core.encoders.encoder import Encoder
 from faast_core.encoders.photos import open_photo
 from faast_core.errors import FaastError
-from faast_core.models import load_model, load_tokenizer, loading, pinned
+from faast_core.hub import loading
+from faast_core.models import load_model, load_tokenizer, pinned
 from faast_core.protocols import Record
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 from torch import Tensor
 
-from faast_core.protocols import Plot, Report
+from faast_core.protocols import Confusion, Plot, Report
 
 _BINS = 15
 
@@ -48,7 +48,12 @@ def summary(scores: pa.Table) -> Report:
         "calibrated": ([0.0, 1.0], [0.0, 1.0]),
     }
     plot = Plot("Calibration", "probability given", "share correct", lines)
-    return Report({name: float(value) for name, value in metrics.items()}, {"calibration": plot})
+    tables = {
+        "classes": class_accuracy(scores).to_pydict(),
+        "confusion": confusion(scores).to_pydict(),
+    }
+    plots = {"calibration": plot, "confusion": Confusion(**tables["confusion"])}
+    return Report({name: float(value) for name, value in metrics.items()}, plots, tables=tables)
 
 
 def class_accuracy(scores: pa.Table) -> pa.Table:

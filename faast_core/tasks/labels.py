@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
+import numpy as np
 import pyarrow as pa
 import torch
 from torch import Tensor
@@ -17,6 +18,7 @@ from faast_core.tasks.accuracy import accuracy, class_accuracy, summary, tally
 from faast_core.tasks.linear import NO_CLASSES, class_names, logits
 
 MAX_LABEL_LENGTH = 500
+_ENCODED = "encoded"
 _CHUNK = {"text": 4096, "image": 1024}
 """Records held at once. Texts are sorted by length inside a chunk."""
 
@@ -63,8 +65,7 @@ class LabelsTask:
     ) -> None:
         self.encoder = load_encoder(model, revision, device, prompt, label_words)
         self.base, self.field, self.device = self.encoder.base, self.encoder.field, device
-        self.shard_size = {"text": 1024, "image": 128}[self.field]
-        self.shard_size *= 16 if device.type == "cuda" else 1
+        self.shard_sizes = {"text": (1024, 2**15), "image": (128, 1024)}[self.field]
         self._vectors: dict[str, Tensor] = {}
 
     def prepare(self, records: Iterable[Record]) -> Iterator[Example]:
@@ -80,6 +81,12 @@ class LabelsTask:
         for chunk, keys in self._embed(examples):
             yield Encoded(keys, [example["label"] for example in chunk])
 
+    def with_keys(self, examples: Sequence[Example]) -> Iterator[Example]:
+        """The examples with their keys in them, which `encode` then only has to read."""
+        for chunk, keys in self._embed(examples):
+            for example, key in zip(chunk, keys.numpy(), strict=True):
+                yield example | {"image": None, _ENCODED: key.tobytes()}
+
     def predict(self, records: Iterable[Record], weights: Tensors) -> Iterator[Tensor]:
         """Probabilities, (records, classes), a chunk at a time and in order.
 
@@ -94,8 +101,8 @@ class LabelsTask:
         return [pa.concat_tables(tables) for tables in zip(*chunks, strict=True)]
 
     def score_encoded(self, states: Encoded, candidates: Sequence[Tensors]) -> list[pa.Table]:
-        """The base model chooses among the classes of the last candidate."""
-        if not (names := class_names(candidates[-1])):
+        """The base model chooses among the classes of the first weights."""
+        if not (names := class_names(next(filter(None, candidates), {}))):
             raise FaastError(NO_CLASSES)
         return [
             tally(states.labels, class_names(weights), logits(states.keys, weights))
@@ -144,7 +151,11 @@ class LabelsTask:
     def _embed(self, records: Iterable[Record]) -> Iterator[tuple[list[Record], Tensor]]:
         remaining = iter(records)
         while chunk := list(islice(remaining, _CHUNK[self.field])):
-            keys = self.encoder.embed(chunk)
+            if _ENCODED in chunk[0]:
+                rows = [np.frombuffer(example[_ENCODED], np.float32) for example in chunk]
+                keys = torch.from_numpy(np.stack(rows))
+            else:
+                keys = self.encoder.embed(chunk)
             if len(broken := (~keys.isfinite().all(1)).nonzero()):
                 raise FaastError(
                     f"{self.base.name} gives values that are not finite for "
@@ -153,8 +164,12 @@ class LabelsTask:
             yield chunk, keys
 
 
+def label_name(label: str) -> str:
+    return unicodedata.normalize("NFC", label).strip()
+
+
 def _label(record: Record) -> str:
-    label = unicodedata.normalize("NFC", record.get("label") or "").strip()
+    label = label_name(record.get("label") or "")
     if not label:
         raise FaastError(f"{record['place']} has no label. Give it one or remove it.")
     if label == "-1":

@@ -39,7 +39,7 @@ class TextTask:
     """A file's records are joined with blank lines and cut into windows that do not overlap."""
 
     unit = "tokens"
-    shard_size = 4096
+    shard_sizes = 4096, 2**22
 
     def __init__(self, model: str, revision: str | None, device: torch.device) -> None:
         self.model, self.base = load_model(AutoModelForCausalLM, model, revision, device, "auto")

@@ -20,17 +20,17 @@ def encoded(sentences, tickets):
 
 def test_episodes_draw_the_shots_of_each_class_by_the_seed():
     train = Encoded(torch.zeros(41, 1), 20 * ["b", "a"] + ["c"])
-    supports = list(Episodes(3, 4, seed=1).supports(train))
+    supports = list(Episodes(3, 4, seed=1).supports(train.labels))
     for rows in supports:
         assert Counter(train.labels[row] for row in set(rows)) == {"a": 3, "b": 3, "c": 1}
     assert len({tuple(rows) for rows in supports}) == 4
-    assert list(Episodes(3, 2, seed=1).supports(train)) == supports[:2]
-    assert list(Episodes(3, 2, seed=2).supports(train)) != supports[:2]
+    assert list(Episodes(3, 2, seed=1).supports(train.labels)) == supports[:2]
+    assert list(Episodes(3, 2, seed=2).supports(train.labels)) != supports[:2]
 
 
 def test_the_report_is_the_mean_over_episodes_with_its_interval(sentences, encoded):
     method, episodes, accuracies = Pinv(sentences, prior=False), Episodes(1, 12), []
-    for rows in episodes.supports(encoded):
+    for rows in episodes.supports(encoded.labels):
         weights = method.fit(encoded.select(rows))
         chosen = np.array(class_names(weights))[logits(encoded.keys, weights).argmax(1)]
         accuracies.append((chosen == encoded.labels).mean())

@@ -40,7 +40,9 @@ class Unruly:
 
 def learn(engine, pool=None):
     # Small shards, so that the tree of partials has two levels.
-    engine = replace(engine, pool=pool or engine.pool, setup=replace(engine.setup, shard_size=32))
+    engine = replace(
+        engine, pool=pool or engine.pool, setup=replace(engine.setup, shard_sizes=(32, 4096))
+    )
     data = select(engine, Splits(train=[Texts("t", tiny.text(0, 40_000))]))
     return run_rounds(engine, data, Settings(rounds=2)).weights
 

@@ -17,7 +17,7 @@ def index(of):
 
 @given(sizes, st.integers(0, 3))
 def test_each_example_is_dealt_once_and_at_most_an_eighth_is_held_out(of, seed):
-    plan = deal(index(of), None, SCHEDULE, 4096, seed)
+    plan = deal(index(of), None, SCHEDULE, (4096, 2**22), seed)
     dealt = [key for shards in plan.rounds for shard in shards for key in shard["key"].to_pylist()]
     assert sorted(dealt + plan.held_out["key"].to_pylist()) == list(range(len(of)))
     assert 0 < size_of(plan.held_out) <= min(4096, sum(of) // 8)
@@ -26,7 +26,9 @@ def test_each_example_is_dealt_once_and_at_most_an_eighth_is_held_out(of, seed):
 
 
 def test_there_are_eight_rounds_unless_one_would_be_too_small():
-    counts = [len(deal(index([1024] * n), None, SCHEDULE, 4096, 0).rounds) for n in (5, 16, 900)]
+    counts = [
+        len(deal(index([1024] * n), None, SCHEDULE, (4096, 2**22), 0).rounds) for n in (5, 16, 900)
+    ]
     assert counts == [1, 3, 8]
 
 

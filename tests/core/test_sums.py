@@ -13,7 +13,7 @@ def test_a_missing_name_is_zero_and_operands_stay_as_they_were():
     a, b = Sums({"x": 1.0, "y": 2.0}), Sums({"y": 5.0, "z": 7.0})
     assert dict(a + b) == {"x": 1, "y": 7, "z": 7}
     assert dict(a - b) == {"x": 1, "y": -3, "z": -7}
-    assert dict(a.scaled({"y": 0.5})) == dict(x=1, y=1)
+    assert dict(a.scaled({"y": 0.5})) == {"x": 1, "y": 1}
     assert dict(a) == {"x": 1, "y": 2}
 
 

@@ -10,7 +10,7 @@ import pytest
 
 from faast_core import FaastError
 from faast_core.catalog import KINDS
-from pipelines import records
+from pipelines import files, formats
 from pipelines.home import redacted
 from pipelines.inputs import Inputs
 from pipelines.sources import hub_files
@@ -25,7 +25,7 @@ def table(separator=",", header="text"):
 
 
 def splits(path, **options):
-    return Inputs(data=str(path), **options).splits(KINDS["text"].columns)
+    return Inputs(data=str(path), **options).splits(KINDS["text"])
 
 
 def read(path, **options):
@@ -96,7 +96,7 @@ def test_parquet_workbooks_and_named_encodings(tmp_path):
 
 
 def test_plain_text_keeps_its_empty_lines_across_chunks(tmp_path, monkeypatch):
-    monkeypatch.setattr(records, "_TEXT_CHUNK", 4)
+    monkeypatch.setattr(formats, "_TEXT_CHUNK", 4)
     (file,) = splits(written(tmp_path / "a.txt", "one\r\n\r\n\r\ntwo \r\n")).train
     parts = list(file.records())
     assert "".join(part["text"] for part in parts) == "one\n\n\ntwo \n"
@@ -104,7 +104,7 @@ def test_plain_text_keeps_its_empty_lines_across_chunks(tmp_path, monkeypatch):
 
 
 def test_a_record_over_the_limit_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(records, "RECORD_LIMIT", 20)
+    monkeypatch.setattr(files, "RECORD_LIMIT", 20)
     with pytest.raises(FaastError, match="line 1 is over 20"):
         read(written(tmp_path / "a.jsonl", JSON_LINES))
 
@@ -122,9 +122,9 @@ def test_names_make_splits_and_validation_stands_in_for_test(tmp_path):
     for name in ("wiki.train.raw", "train/b.txt", "Validation-00000-of-00001.txt", "stray.txt"):
         written(tmp_path / name, name)
     assert read(tmp_path) == ["train/b.txt", "wiki.train.raw"]
-    assert [len(files) for files in vars(splits(tmp_path)).values()] == [2, 0, 1]
+    assert [len(split) for split in vars(splits(tmp_path)).values()] == [2, 0, 1]
     written(tmp_path / "test.txt", "words")
-    assert [len(files) for files in vars(splits(tmp_path)).values()] == [2, 1, 1]
+    assert [len(split) for split in vars(splits(tmp_path)).values()] == [2, 1, 1]
 
 
 def test_a_hub_id_is_looked_for_in_faast_data_first(tmp_path, monkeypatch):
@@ -144,7 +144,8 @@ def test_a_hub_card_assigns_the_files_of_a_config_to_splits(tmp_path):
             pq.write_table(pa.table({"text": TEXTS}), path)
             card += f"  - split: {split}\n    path: {config}/{split}-*\n"
     written(tmp_path / "README.md", card + "---\n")
-    assert {split: list(urls) for split, urls in hub_files(str(tmp_path), "large").items()} == {
+    found = hub_files(files.Reading((), "utf-8", False), str(tmp_path), "large")
+    assert {split: [file.url for file in found[split]] for split in found} == {
         split: [f"{tmp_path}/large/{split}-00000-of-00001.parquet"] for split in ("train", "test")
     }
 

@@ -1,0 +1,85 @@
+"""A file of the user's, and its bytes, text and lines."""
+
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+from typing import IO, Any
+
+import pyarrow as pa
+
+from faast_core.errors import FaastError
+from faast_core.storage import filesystem
+from pipelines.columns import Column
+from pipelines.home import redacted
+
+RECORD_LIMIT = 2**26
+"""Characters in one line or cell."""
+_CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".zstd": "zstd"}
+
+Rows = Iterator[tuple[str, dict[str, Any]]]
+"""For each row, its place in the file and its cells by role."""
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How to read the files of one data argument."""
+
+    columns: tuple[Column, ...]
+    encoding: str
+    by_row: bool
+    """Whether each record stands alone. If not, plain text is one running text."""
+
+    def wants(self, role: str) -> bool:
+        return any(column.role == role for column in self.columns)
+
+
+@dataclass(frozen=True)
+class File:
+    """It can be sent to any worker."""
+
+    url: str
+    bytes: int
+    stamp: str
+    """Changes whenever the content does."""
+    reading: Reading
+
+    @property
+    def name(self) -> str:
+        return redacted(self.url)
+
+    @contextmanager
+    def open(self) -> Iterator[Any]:
+        fs, path = filesystem(self.url)
+        codec = _CODECS.get(PurePosixPath(self.name).suffix.lower())
+        with fs.open(path, "rb") as raw:
+            yield pa.CompressedInputStream(raw, codec) if codec else raw
+
+    @contextmanager
+    def open_text(self) -> Iterator[IO[str]]:
+        with self.open() as stream:
+            yield io.TextIOWrapper(stream, self.reading.encoding)
+
+    def lines(self) -> Iterator[str]:
+        with self.open_text() as stream:
+            for number, line in enumerate(iter(lambda: stream.readline(RECORD_LIMIT + 1), ""), 1):
+                if len(line) > RECORD_LIMIT:
+                    raise FaastError(
+                        f"{self.name}, line {number} is over {RECORD_LIMIT:,} characters. Split it."
+                    )
+                yield self.checked(line)
+
+    def checked(self, text: str) -> str:
+        if "\0" in text:
+            raise FaastError(
+                f"{self.name} holds NUL bytes, so it is not UTF-8 text. If it is UTF-16, say so "
+                "with --encoding utf-16."
+            )
+        return text
+
+
+def format_of(name: str) -> str:
+    """The suffix that tells the format, under any that tells the compression."""
+    path = PurePosixPath(name.lower())
+    return (path.with_suffix("") if path.suffix in _CODECS else path).suffix

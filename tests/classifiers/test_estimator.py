@@ -1,0 +1,65 @@
+import io
+
+import numpy as np
+import pytest
+from PIL import Image
+from sklearn.model_selection import cross_val_score
+
+import faast_core
+from faast_core import Classifier, FaastError
+from faast_core.labelling import TextLabeller
+
+QUESTIONS = ["You billed me two times", "The package is late", "I am locked out"]
+
+
+@pytest.fixture
+def xy(tickets):
+    return [row["text"] for row in tickets], [row["label"] for row in tickets]
+
+
+def test_columns_follow_classes_whatever_their_type(xy):
+    numbers = {"billing": 10, "delivery": 2, "password_reset": 1}  # as names, 10 sorts before 2
+    fitted = Classifier().fit(xy[0], [numbers[label] for label in xy[1]])
+    assert fitted.classes_.tolist() == [1, 2, 10]
+    assert fitted.predict(QUESTIONS).tolist() == [10, 2, 1]
+    assert fitted.predict_proba(QUESTIONS).argmax(1).tolist() == [2, 1, 0]
+    assert cross_val_score(Classifier(), *xy, cv=2).mean() > 0.8
+
+
+def test_adding_merging_and_subtracting_predict_what_one_fit_does(xy, tmp_path):
+    (x, y), close = xy, {"atol": 0.02}
+    whole, first = Classifier().fit(x, y), Classifier().fit(x[:6], y[:6])
+    first.weights_.save(tmp_path)
+    later = Classifier.from_weights(faast_core.load(tmp_path)).partial_fit(x[6:], y[6:])
+    second = Classifier().fit(x[6:], y[6:]).weights_
+    for other in (later, Classifier.from_weights(first.weights_ + second)):
+        assert np.allclose(other.predict_proba(QUESTIONS), whole.predict_proba(QUESTIONS), **close)
+    rest = Classifier.from_weights(whole.weights_ - second)
+    assert rest.classes_.tolist() == ["billing", "delivery"]
+    assert np.allclose(rest.predict_proba(QUESTIONS), first.predict_proba(QUESTIONS), **close)
+
+
+def test_rows_keep_their_place_with_runners_up_and_a_threshold(xy):
+    labeller = TextLabeller(Classifier().fit(*xy).weights_)
+    records = [{"text": text, "place": ""} for text in (QUESTIONS[0], " ", QUESTIONS[1])]
+    billing, empty, delivery = labeller.predict(records, top_k=9, min_probability=0.5)
+    assert [row["label"] for row in (billing, empty, delivery)] == ["billing", None, "delivery"]
+    assert billing["label_2"] is None
+    assert sum(billing[f"probability{end}"] for end in ("", "_2", "_3")) == pytest.approx(1)
+
+
+def test_photos_as_paths_bytes_and_images(photos, tmp_path):
+    (tmp_path / "red.png").write_bytes(photos[0]["image"])
+    fitted = Classifier("facebook/dinov2-small")
+    fitted.fit([tmp_path / "red.png", photos[1]["image"]], ["red", "blue"])
+    opened = [Image.open(io.BytesIO(photo["image"])) for photo in photos[2:]]
+    assert fitted.predict(opened).tolist() == ["red", "blue"]
+
+
+@pytest.mark.parametrize(
+    ("x", "y", "message"),
+    [(["a", "b"], ["x"], "y has 1"), (["a", "b"], ["x", np.nan], "item 1 of X has no label")],
+)
+def test_bad_input_is_named(x, y, message):
+    with pytest.raises(FaastError, match=message):
+        Classifier().fit(x, y)

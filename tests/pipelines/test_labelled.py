@@ -1,0 +1,52 @@
+"""Labelled data: tables, class folders and tables of paths."""
+
+import datasets
+import pytest
+
+from faast_core import FaastError
+from pipelines.inputs import Inputs
+from tests.pipelines.test_reading import written
+
+TASKS = "labelled-images", "labelled-texts"
+
+
+def read(path, split="train", **options):
+    task, splits = Inputs(data=str(path), **options).task_and_splits(TASKS)
+    field = "image" if task == TASKS[0] else "text"
+    return [(r[field], r["label"]) for file in getattr(splits, split) for r in file.records()]
+
+
+def test_labels_stay_as_typed(tmp_path):
+    table = written(tmp_path / "a.csv", "Message;Category\na;007\nb;NA\nc;\n")
+    assert read(table) == [("a", "007"), ("b", "NA"), ("c", "")]
+
+
+def test_class_labels_become_names_and_minus_one_stays(tmp_path):
+    features = {
+        "sentence": datasets.Value("string"),
+        "label": datasets.ClassLabel(names=["n", "p"]),
+    }
+    rows = {"sentence": ["a", "b"], "label": [1, -1]}
+    datasets.Dataset.from_dict(rows, datasets.Features(features)).to_parquet(tmp_path / "a.parquet")
+    assert read(tmp_path) == [("a", "p"), ("b", "-1")]
+
+
+def test_a_class_may_be_called_train(tmp_path):
+    for name in ("car/test.JPG", "train/2019/1.png", "train/2.png", "loose.png", "car/.thumb.png"):
+        written(tmp_path / "flat" / name, name)
+    assert [label for _, label in read(tmp_path / "flat")] == ["car", "", "train", "train"]
+    for name in ("train/car/1.txt", "train/train/1.txt", "test/car/1.txt"):
+        written(tmp_path / "split" / name, name)
+    assert [label for _, label in read(tmp_path / "split")] == ["car", "train"]
+    assert read(tmp_path / "split", "test") == [("test/car/1.txt", "car")]
+
+
+def test_paths_start_from_the_table_and_a_missing_photo_is_named(tmp_path):
+    written(tmp_path / "photos/1.png", b"pixels")
+    written(tmp_path / "a.csv", "file_name,text,label\nphotos\\1.png,words,cat\n")
+    assert read(tmp_path) == [(b"pixels", "cat")]
+    assert read(tmp_path, columns={"text": "text"}) == [("words", "cat")]
+    with pytest.raises(FaastError, match=r"row 2 names an image that cannot be read.*2\.png"):
+        read(written(tmp_path / "b.csv", "image,label\nphotos/2.png,cat\n"))
+    with pytest.raises(FaastError, match="no label column"):
+        read(written(tmp_path / "c.csv", "image,kind\nphotos/1.png,cat\n"))
