@@ -76,7 +76,7 @@ class Sampler:
         identity = f"{self._base.revision} {self._model.config.to_json_string()} {starts}"
         name = f"{content_key(identity.encode()) % 2**64:016x}-{number}.safetensors"
         path = cached_assets_path("faast", subfolder="anchor-1")
-        cache = Folder(str(path))
+        cache = Folder(path)
         with FileLock(path / f"{name}.lock"):
             if not cache.has(name):
                 log.info("Sampling %d tokens of general text, once for this model", BLOCK_TOKENS)

@@ -85,11 +85,11 @@ def probe(train: Encoded) -> Fitted:
 
 
 def compare(
-    method: ClassMethod, train: Encoded, test: Encoded, episodes: Episodes | None = None
+    method: ClassMethod, train: Encoded, test: Encoded, episodes: Sequence[list[int]] = ()
 ) -> Report:
     """Metrics `baseline/NAME/accuracy`, `/seconds` and `/megabytes`, the method as `faast`.
 
-    All see the same examples: everything, or the first few episodes. Seconds cover learning and
+    All see the same examples: everything, or the first episodes' rows. Seconds cover learning and
     predicting once, without the encoder that they share.
     """
     names = train.classes()[0]
@@ -106,10 +106,7 @@ def compare(
         learners["zero_shot"] = lambda _: Fitted(
             partial(method.task.zero_shot, names=names), [vectors]
         )
-    supports = [train]
-    if episodes:
-        episodes = replace(episodes, count=min(episodes.count, _MAX_EPISODES))
-        supports = [train.select(rows) for rows in episodes.supports(train.labels)]
+    supports = [train.select(rows) for rows in episodes[:_MAX_EPISODES]] or [train]
     report = Report()
     for name, learn in learners.items():
         trials = []

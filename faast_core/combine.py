@@ -42,10 +42,11 @@ def merge(
     ledger, cards = check_mergeable(parents), [parent.card for parent in parents]
     statistics = Statistics(Sums.total(p.require_statistics().sums for p in parents), ledger)
     step = float(np.average([card.step for card in cards], weights=[card.size for card in cards]))
-    if all(card.exact for card in cards):
-        how = "is the parents' count-weighted mean"
-        weights, report = _solved(engine, cards[0], statistics, step, how, validation, seed)
-        report.notes.insert(0, "Merged exactly: the sums are those of the pooled data.")
+    if (exact := all(card.exact for card in cards)) or engine.recipe.kind.by_row:
+        card, how = replace(cards[0], exact=exact), "is the parents' count-weighted mean"
+        weights, report = _solved(engine, card, statistics, step, how, validation, seed)
+        sums = "those of the pooled data" if exact else "added with the decay that they had"
+        report.notes.insert(0, f"Merged exactly: the sums are {sums}.")
         return weights, report
     mean = Sums.total(Sums(p.tensors).scaled(p.card.size / ledger.size) for p in parents)
     card = _derived(cards[0], size=ledger.size, step=step, exact=False, rounds=None)
@@ -83,7 +84,9 @@ def forget(
     learned = resized(index, sizes).filter(sizes > 0)
     if engine.recipe.kind.by_row:
         _check_rows(engine, index.filter(entries < 0))
-    _check_files(index, learned, sources)
+    _check_files(index, index.filter(entries >= 0), sources)
+    if not len(learned):
+        raise FaastError("that data was held out to test on and never learned: nothing to forget.")
     write_state(engine.work, "frozen", Sums(), {})
     parts = shards(learned, engine.setup.shard_sizes)
     with Progress("Forgetting", size_of(learned), engine.setup.unit) as progress:
@@ -113,8 +116,8 @@ def _check_rows(engine: Engine, unknown: pa.Table) -> None:
         )
 
 
-def _check_files(index: pa.Table, learned: pa.Table, sources: Sequence[Source]) -> None:
-    if len(unknown := np.setdiff1d(index["source"], learned["source"])):
+def _check_files(index: pa.Table, known: pa.Table, sources: Sequence[Source]) -> None:
+    if len(unknown := np.setdiff1d(index["source"], known["source"])):
         raise FaastError(
             f"these weights never learned {sources[unknown[0]].name} ({len(unknown):,} file(s) in "
             "all). A file is recognised by its whole text, so give it as it was when learned."
@@ -140,6 +143,11 @@ def _without(
         how = "comes from the remaining parents"
     statistics = Statistics(old.sums - sums, ledger)
     result, report = _solved(engine, weights.card, statistics, step, how, validation, seed)
+    if copies := int(np.isin(ledger.learned.keys, gone.keys).sum()):
+        report.notes.append(
+            f"{copies:,} further copies of that data were learned, and remain. Forget it again, "
+            "or give it as many times as it was learned."
+        )
     report.metrics[f"forgotten_{weights.card.unit}"] = gone.size
     return result, report
 

@@ -4,6 +4,7 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 
 import pyarrow as pa
 
@@ -96,7 +97,7 @@ def local_engine(recipe: Recipe, pool: LocalPool | None = None) -> Iterator[Engi
     """An engine in this process, with a temporary work folder."""
     pool = pool or LocalPool(recipe)
     with tempfile.TemporaryDirectory(prefix="faast-") as folder:
-        yield Engine(recipe, pool, pool.call(Worker.setup), Folder(folder))
+        yield Engine(recipe, pool, pool.call(Worker.setup), Folder(Path(folder)))
 
 
 def _groups(sources: Sequence[Source]) -> Iterator[dict[int, Source]]:

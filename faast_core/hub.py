@@ -5,10 +5,15 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import huggingface_hub
-from huggingface_hub.errors import RevisionResolutionError
+import huggingface_hub.constants
+from huggingface_hub.errors import HfHubHTTPError, OfflineModeIsEnabled, RevisionResolutionError
+from huggingface_hub.utils import httpx
 from safetensors import SafetensorError
 
 from faast_core.errors import FaastError, first_line
+
+UNREACHABLE = (OSError, httpx.HTTPError)
+"""What reading from a disk, or from the Hub, can raise."""
 
 
 @contextmanager
@@ -16,7 +21,12 @@ def loading(name: str) -> Iterator[None]:
     """Turn a library's failure to load the model `name` into a message for the user."""
     try:
         yield
-    except (OSError, ValueError, SafetensorError, RevisionResolutionError) as error:
+    except RevisionResolutionError as error:
+        raise FaastError(
+            f"cannot load the model {name}: the Hub cannot be reached, and the model is not in its "
+            "cache. Connect to it, or give a folder with safetensors weights."
+        ) from error
+    except (*UNREACHABLE, ValueError, SafetensorError) as error:
         raise FaastError(
             f"cannot load the model {name}: {first_line(error)} "
             "Give a Hub id that this machine can reach, or a folder with safetensors weights."
@@ -24,8 +34,21 @@ def loading(name: str) -> Iterator[None]:
 
 
 def resolve_commit(name: str, revision: str | None) -> str | None:
-    """The Hub commit that `revision` (by default the latest) stands for; None for a folder."""
+    """The Hub commit `revision`, or by default the latest; None for a folder."""
     if Path(name).is_dir():
         return None
     with loading(name):
-        return huggingface_hub.resolve_revision(name, revision=revision).resolved
+        offline = revision is not None or not _hub_answers(name)
+        found = huggingface_hub.resolve_revision(name, revision=revision, local_files_only=offline)
+        return found.resolved
+
+
+def _hub_answers(name: str) -> bool:
+    """`resolve_revision` sets no timeout, and would wait for ever on a Hub that has stalled."""
+    try:
+        huggingface_hub.model_info(name, timeout=huggingface_hub.constants.HF_HUB_ETAG_TIMEOUT)
+    except (httpx.TransportError, OfflineModeIsEnabled):
+        return False
+    except HfHubHTTPError:
+        pass  # `resolve_revision` knows which of these to raise
+    return True

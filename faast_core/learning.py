@@ -68,7 +68,10 @@ def run_rounds(
     engine.pool.call(Worker.warm_up, size + old.ledger.size)
 
     started = time.perf_counter()
-    history, repeated = _rounds(engine, plan, on_round)
+    # The held-out part speaks for the new data alone, so the parent's step keeps its share.
+    share = old.ledger.size / (old.ledger.size + size) if fresh else 0.0
+    older = parent.card.step if parent else 0.0, share
+    history, repeated = _rounds(engine, plan, older, on_round)
     last = f"rounds/{len(plan.rounds)}"
     sums, tensors = read_sums(engine.work, last), read_weights(engine.work, last)
     seconds = time.perf_counter() - started
@@ -77,7 +80,7 @@ def run_rounds(
     report = Report({"rounds": len(history)}, report.plots | _loss_plot(history), report.notes)
     if not any(taken for taken, _ in history):
         report.notes.append(
-            "No step helped on held-out data, so the model is unchanged. More data is needed."
+            "No step helped on held-out data, so nothing was learned. More data is needed."
         )
     ledger = old.ledger + _ledger(data, plan, step)
     card = Card(
@@ -112,7 +115,10 @@ def _plan(engine: Engine, data: Selection, settings: Settings, parent: Weights |
 
 
 def _rounds(
-    engine: Engine, plan: Plan, on_round: Callable[[int, dict[str, float]], None]
+    engine: Engine,
+    plan: Plan,
+    older: tuple[float, float],
+    on_round: Callable[[int, dict[str, float]], None],
 ) -> tuple[list[tuple[float, Report]], int]:
     """Each round's step and report, and how many units an earlier attempt had finished."""
     pool, work = engine.pool, engine.work
@@ -137,6 +143,7 @@ def _rounds(
                     decay=plan.decay,
                     held_out=plan.held_out,
                     joining=plan.joining,
+                    older=older,
                 )
                 step, report = pool.call(Worker.solve, update, work)
                 work.write(f"{after}/done", json.dumps({"step": step, **asdict(report)}).encode())

@@ -41,7 +41,7 @@ def deal(
     share = min(schedule.held_out, size_of(train) // _HELD_OUT_SHARE)
     aside, train = set_aside(train, share if validation is None else 0, seed)
     held_out = first(aside, share) if validation is None else validation
-    if not len(train):
+    if not len(train) or (schedule.held_out and size_of(held_out) < 2):
         raise FaastError("there is too little data to learn from and check on. Give more.")
     count = max(1, min(schedule.rounds, size_of(train) // schedule.round_size, len(train)))
     order = np.random.default_rng(seed).permutation(len(train))

@@ -36,7 +36,6 @@ class Plot:
     y_label: str
     lines: dict[str, tuple[list[float], list[float]]]
     log_x: bool = False
-    log_y: bool = False
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from faast_core.staging import Source, size_of
 from faast_core.weights import Weights
 
 _TEST_SHARE = 10
+_TEST_SHARE_AT_MOST = 4
 _TEST_MOST = 2**18
 _VALIDATION_SHARE = 8
 
@@ -86,14 +87,16 @@ def select(
                 f"{repeats:,} of {len(test):,} test examples also stand in the training data, "
                 "which flatters the result."
             )
-    elif splits.test is not None and (share := size_of(train) // _TEST_SHARE):
-        test, train = set_aside(train, min(share, test_limit or _TEST_MOST), seed + 1)
-        test = first(test, test_limit)
-        report.notes.append(
-            f"There is no test data, so {size_of(test):,} {unit} were held out to test on."
-        )
     elif splits.test is not None:
-        report.notes.append("There is no test data and too little to hold out, so no score.")
+        share = min(size_of(train) // _TEST_SHARE, test_limit or _TEST_MOST)
+        aside, rest = set_aside(train, share, seed + 1)
+        # Examples go whole, so of very little data even one can be too much.
+        if 0 < size_of(aside) <= size_of(train) // _TEST_SHARE_AT_MOST:
+            test, train = first(aside, test_limit), rest
+            note = f"There is no test data, so {size_of(test):,} {unit} were held out to test on."
+        else:
+            note = "There is no test data and too little to hold out, so there is no score."
+        report.notes.append(note)
     return Selection(train=train, validation=validation, test=test, seen=seen, report=report)
 
 
@@ -105,7 +108,7 @@ def _unknown(index: pa.Table, known: Ledger, report: Report) -> pa.Table:
     report.metrics |= {"skipped_files": files, "skipped_examples": len(index) - len(new)}
     if len(new) < len(index):
         report.notes.append(
-            f"Skipped what was already learned: {files:,} whole file(s), "
+            f"Skipped what earlier jobs learned or held out: {files:,} whole file(s), "
             f"{len(index) - len(new):,} of {len(index):,} examples in all."
         )
     return new

@@ -1,9 +1,11 @@
-"""Folders on a disk or in object storage."""
+"""File systems by URL, and writes that are whole or absent."""
 
-import contextlib
+import shutil
 import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +16,7 @@ from fsspec.implementations.arrow import ArrowFSWrapper
 _PYARROW_SCHEMES = ("s3://", "gs://", "hdfs://")  # these need no further package with pyarrow
 
 
-@cache
+@lru_cache(maxsize=256)
 def filesystem(url: str) -> tuple[Any, str]:
     """An fsspec file system for a path or URL, and the path within it."""
     if url.startswith(_PYARROW_SCHEMES):
@@ -25,40 +27,50 @@ def filesystem(url: str) -> tuple[Any, str]:
     return fsspec.url_to_fs(url)
 
 
+def sibling_url(url: str, path: str) -> str:
+    """The URL of another path in the same file system, with the same host, login and query."""
+    if "://" not in url or "://" in path:
+        return path
+    address, mark, query = url.partition("?") if "=" in url.partition("?")[2] else (url, "", "")
+    own = filesystem(url)[1].rstrip("/")
+    return address.rstrip("/").removesuffix(own) + path + mark + query
+
+
 @dataclass(frozen=True)
 class Folder:
-    """Named byte strings. A name appears only once its content is whole."""
+    """Named byte strings on disk. A name appears only once its content is whole."""
 
-    url: str
+    path: Path
 
     def write(self, name: str, data: bytes) -> None:
-        fs, path = self._locate(name)
-        if "file" not in fs.protocol:  # an object appears when its upload ends
-            fs.pipe_file(path, data)
-            return
-        target = Path(path)
-        target.parent.mkdir(parents=True, exist_ok=True)
-        draft = target.with_name(f".{uuid.uuid4().hex}")
-        try:
+        with replacing(self.path / name) as draft:
             draft.write_bytes(data)
-            draft.replace(target)
-        finally:
-            draft.unlink(missing_ok=True)
 
     def read(self, name: str) -> bytes:
-        fs, path = self._locate(name)
-        return fs.cat_file(path)
+        return (self.path / name).read_bytes()
 
     def has(self, name: str) -> bool:
-        fs, path = self._locate(name)
-        return fs.exists(path)
+        return (self.path / name).exists()
 
     def remove(self, name: str = "") -> None:
         """Delete a name, all the names under it, or by default the whole folder."""
-        fs, path = self._locate(name)
-        with contextlib.suppress(FileNotFoundError):
-            fs.rm(path, recursive=True)
+        _remove(self.path / name)
 
-    def _locate(self, name: str) -> tuple[Any, str]:
-        fs, root = filesystem(self.url)
-        return fs, f"{root}/{name}".rstrip("/")
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A path to write a file or folder at, which becomes `path` if the block ends well."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{uuid.uuid4().hex}")
+    try:
+        yield draft
+        draft.replace(path)
+    finally:
+        _remove(draft)
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path, ignore_errors=True)
+    else:
+        path.unlink(missing_ok=True)

@@ -2,8 +2,6 @@
 
 import hashlib
 import json
-import shutil
-import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
@@ -17,6 +15,7 @@ from faast_core.catalog import Recipe
 from faast_core.errors import FaastError, first_line
 from faast_core.layout import CARD, FORMAT, LEDGER, STATISTICS, SUMS, WEIGHTS, damaged, read_fields
 from faast_core.ledger import Ledger
+from faast_core.storage import replacing
 from faast_core.sums import Sums
 from faast_core.weights import Card, Statistics, Weights
 
@@ -27,13 +26,9 @@ def new_folder(folder: Path) -> Iterator[Path]:
     folder = folder.expanduser().resolve()
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise FaastError(f"{folder} exists and is not an empty folder. Choose another.")
-    draft = folder.with_name(f".{folder.name}.{uuid.uuid4().hex}")
-    draft.mkdir(parents=True)
-    try:
+    with replacing(folder) as draft:
+        draft.mkdir()
         yield draft
-        draft.replace(folder)
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)
 
 
 def save(weights: Weights, folder: Path) -> None:

@@ -130,6 +130,6 @@ def _examine(
     if study.baselines:
         from faast_core import baselines
 
-        report.update(baselines.compare(worker.method, known, asked, episodes))
+        report.update(baselines.compare(worker.method, known, asked, supports))
         report.update(baselines.in_context(worker.task, *examples, episodes))
     return report

@@ -42,6 +42,8 @@ class Update:
     held_out: pa.Table | None = None
     joining: pa.Table | None = None
     step: float | None = None
+    older: tuple[float, float] = (0.0, 0.0)
+    """The step size of older data that is solved again with the joining examples, and its share."""
 
 
 class Worker:
@@ -89,7 +91,9 @@ class Worker:
             solution = self.method.solve(sums, weights, held_out, update.step)
             if joining := self._states(update.joining, work):
                 sums += self.method.measure(joining, weights)
-                whole = self.method.solve(sums, weights, (), solution.step)
+                older_step, share = update.older
+                step = solution.step + share * (older_step - solution.step)
+                whole = self.method.solve(sums, weights, (), step)
                 solution.report.update(whole.report)
                 solution = replace(whole, report=solution.report)
         if not Sums(solution.weights).is_finite():

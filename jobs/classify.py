@@ -49,7 +49,7 @@ def learn(args: argparse.Namespace) -> dict[str, Any]:
     if not all("=" in pair for pair in args.label_words or ()):
         raise FaastError("--label-words takes pairs, such as pos=positive neg=negative.")
     inputs = options.inputs(args, local_name=args.preset if preset_data else None)
-    inputs = replace(inputs, blind_test=args.preset == "sst2")  # its test labels are all -1
+    inputs = replace(inputs, blind_test=inputs.local_name == "sst2")  # its labels are all -1
     job = options.job(
         args, args.preset or "classify", ("labelled-images", "labelled-texts"), inputs
     )

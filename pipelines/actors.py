@@ -16,7 +16,7 @@ from pipelines.home import redacted
 SLOTS = 2
 """Calls that an actor takes at once: one computes while the other reads or writes."""
 _TRIES = 3
-_PATIENCE_SECONDS = 1800
+PATIENCE_SECONDS = 3600
 
 
 def outcome(data: bytes) -> Any:
@@ -80,7 +80,7 @@ class Lender:
             number = await self._borrow()
             if number is None:
                 return self._fatal or _failure(
-                    FaastError("no worker has been up for half an hour. Check the cluster.")
+                    FaastError("the cluster had no room for a worker for an hour. Try again.")
                 )
             try:
                 return await self._actors[number].run.remote(call)
@@ -106,7 +106,7 @@ class Lender:
                     self._busy[number] += 1
                     return number
                 try:
-                    await asyncio.wait_for(self._changed.wait(), _PATIENCE_SECONDS)
+                    await asyncio.wait_for(self._changed.wait(), PATIENCE_SECONDS)
                 except TimeoutError:
                     if not self._up:
                         break

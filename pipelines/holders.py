@@ -1,22 +1,20 @@
 """Find the registered versions that hold given data, and delete them."""
 
 import numpy as np
-import safetensors.numpy
 from mlflow.entities.model_registry import ModelVersion
 
 from faast_core.errors import FaastError
-from faast_core.layout import LEDGER
 from faast_core.ledger import Ledger
 from pipelines import registry
 from pipelines.tracking import open_store
 
 
 def holding(data: Ledger, notes: list[str]) -> list[ModelVersion]:
-    """Versions of any name that have seen some of `data`. Only their ledgers are downloaded."""
+    """Versions of any name that have learned some of `data`. Only their ledgers are downloaded."""
     found = []
     for version in registry.all_versions():
         try:
-            ledger = Ledger(**safetensors.numpy.load(registry.read(version, LEDGER)))
+            ledger = registry.learned_by(version)
         except FaastError:
             notes.append(f"{registry.uri_of(version)} does not open, so it could not be checked.")
             continue
@@ -29,8 +27,6 @@ def delete(versions: list[ModelVersion]) -> None:
     """MLflow's own deletions only hide things, so the files go too, and first."""
     store = open_store()
     for version in versions:
-        files = store.files(version.run_id or "")
-        for entry in files.list_artifacts(""):
-            files.delete_artifacts(entry.path)
+        store.delete_files(version.run_id or "")
         store.client.delete_model_version(version.name, version.version)
         store.client.delete_run(version.run_id or "")

@@ -88,7 +88,10 @@ def forget(
             result.notes.append(f"Deleted, with their files: {', '.join(listed)}.")
         elif older:
             result.notes.append(f"Older versions still hold this data: {', '.join(listed)}.")
-        result.notes.append("Copies and exports outside this store are not touched.")
+        result.notes.append(
+            "Exports, copies, and the work folders of interrupted jobs (FAAST_HOME/work) are not "
+            "touched."
+        )
         return result
 
 

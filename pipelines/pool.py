@@ -13,10 +13,9 @@ from ray import cloudpickle
 from faast_core.catalog import Recipe
 from faast_core.errors import FaastError
 from faast_core.progress import log
-from pipelines.actors import SLOTS, Lender, ModelActor, outcome, relay
+from pipelines.actors import PATIENCE_SECONDS, SLOTS, Lender, ModelActor, outcome, relay
 
 _CORES_FOR_A_WORKER = 8
-_SECONDS_TO_WAIT_FOR_CPUS = 3600
 # Without these, glibc gives each large tensor back to the kernel, and page faults eat the speed.
 ALLOCATOR = {
     "MALLOC_MMAP_MAX_": "0",
@@ -124,7 +123,7 @@ class RayPool:
 def _await_shape(workers: int | None, device: str) -> Shape:
     if workers is not None and workers < 1:
         raise FaastError(f"--workers must be 1 or more, not {workers}.")
-    for second in range(_SECONDS_TO_WAIT_FOR_CPUS):
+    for second in range(PATIENCE_SECONDS):
         nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
         if shape := shape_of(nodes, ray.available_resources(), workers, device):
             return shape

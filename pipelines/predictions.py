@@ -2,7 +2,6 @@
 
 import csv
 import json
-import uuid
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from itertools import chain, islice
@@ -14,6 +13,7 @@ import pyarrow.parquet as pq
 
 from faast_core.errors import FaastError
 from faast_core.progress import log
+from faast_core.storage import replacing
 from pipelines import registry
 from pipelines.inputs import Inputs
 
@@ -45,13 +45,8 @@ def predict(uri: str, inputs: Inputs, output: Path, parameters: dict[str, Any]) 
             count += len(batch)
             log.info(f"Predicted {count:,} rows")
 
-    output.parent.mkdir(parents=True, exist_ok=True)
-    draft = output.with_name(f".{uuid.uuid4().hex}")
-    try:
+    with replacing(output) as draft:
         write(draft, batches())
-        draft.replace(output)
-    finally:
-        draft.unlink(missing_ok=True)
     return uri, count
 
 

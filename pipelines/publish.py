@@ -3,12 +3,14 @@
 import time
 from dataclasses import dataclass, field, replace
 
+import numpy as np
 import pyarrow as pa
 from filelock import FileLock
 from mlflow.entities.model_registry import ModelVersion
 
 from faast_core.engine import Engine
 from faast_core.errors import FaastError
+from faast_core.ledger import Ledger
 from faast_core.protocols import Report, Tensors
 from faast_core.selection import Trial
 from faast_core.weights import Weights
@@ -76,43 +78,46 @@ class _Contest:
 
     def __init__(self, engine: Engine, name: str, test: pa.Table, tensors: Tensors) -> None:
         self._engine, self._test, self._kind = engine, test, engine.recipe.kind
-        rivals = self._rivals(registry.champion_of(name))
-        self.report, *theirs = engine.evaluate(test, [tensors, *rivals.values()])
-        self._reports = dict(zip(rivals, theirs, strict=True))
+        self._tensors, self._champion = tensors, registry.champion_of(name)
+        rival = self._rival(self._champion)
+        self._reports = engine.evaluate(test, [tensors, rival[0]] if rival else [tensors])
+        self.report = self._reports[0]
 
     def decide(self, version: ModelVersion) -> str:
         """Move the alias if the version beats both, and say what happened."""
         metric, beats = self._kind.metric, self._kind.beats
-        score = self.report.metrics[metric]
-        if not beats(score, self.report.metrics[f"base_{metric}"]):
+        if not beats(self.report.metrics[metric], self.report.metrics[f"base_{metric}"]):
             return "These weights do not beat the base model, so they are not the champion."
         with FileLock(faast_home() / f"champion-{version.name}.lock"):
             if (present := registry.champion_of(version.name)) is None:
                 return _crown(version)
             stays = f"The champion stays version {present.version}"
-            if present.version not in self._reports:  # another job may have moved the alias
-                for number, tensors in self._rivals(present).items():
-                    (self._reports[number],) = self._engine.evaluate(self._test, [tensors])
-            if present.version not in self._reports:
-                return (
-                    f"{stays}: it is of another model or task, or does not open, so has no score."
-                )
-            if not beats(score, theirs := self._reports[present.version].metrics[metric]):
+            if (rival := self._rival(present)) is None:
+                return f"{stays}: it is of another model or task, or does not open."
+            unseen = self._test.filter(~np.isin(self._test["key"], rival[1].keys))
+            fair = unseen if len(unseen) else self._test  # its own training data would flatter it
+            moved = not self._champion or self._champion.version != present.version
+            reports = self._reports
+            if moved or len(reports) < 2 or len(fair) < len(self._test):
+                reports = self._engine.evaluate(fair, [self._tensors, rival[0]])
+            ours, theirs = (report.metrics[metric] for report in reports)
+            if not beats(ours, theirs):
                 return f"{stays}, whose {metric} on this test data is {theirs:.4g}."
             return _crown(version)
 
-    def _rivals(self, champion: ModelVersion | None) -> dict[str, Tensors]:
-        """The champion's weights by version, if there is one that this engine can score."""
+    def _rival(self, champion: ModelVersion | None) -> tuple[Tensors, Ledger] | None:
+        """The champion's weights and what they learned, if this engine can score them."""
         if champion is None:
-            return {}
+            return None
         try:
             weights, _ = registry.fetch(registry.uri_of(champion))
             self._engine.setup.base.check(weights.card.base)
+            learned = registry.learned_by(champion)
         except FaastError:
-            return {}
+            return None
         ours, theirs = self._engine.recipe, weights.card.recipe
         alike = (ours.task, ours.options) == (theirs.task, theirs.options)
-        return {champion.version: weights.tensors} if alike else {}
+        return (weights.tensors, learned) if alike else None
 
 
 def _succeeds(version: ModelVersion, replaced: str) -> bool:

@@ -9,6 +9,7 @@ import pyarrow as pa
 from python_calamine import CalamineError
 
 from faast_core.errors import FaastError, first_line
+from faast_core.hub import UNREACHABLE
 from faast_core.protocols import Record
 from pipelines.files import RECORD_LIMIT, File, format_of
 from pipelines.formats import TABLES, plain_text
@@ -37,7 +38,7 @@ class DataFile(File):
                 f"{self.name} is not {self.reading.encoding.removesuffix('-sig')} text. Save it as "
                 "UTF-8, or name its encoding, for example --encoding cp1252 or --encoding utf-16."
             ) from error
-        except (OSError, pa.ArrowException, CalamineError) as error:
+        except (*UNREACHABLE, pa.ArrowException, CalamineError) as error:
             cause = redacted(first_line(error))
             raise FaastError(f"{self.name} cannot be read: {cause}") from error
 

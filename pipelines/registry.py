@@ -7,12 +7,14 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import safetensors.numpy
 from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import MlflowException
 from mlflow.store.artifact.artifact_repo import ArtifactRepository
 
 from faast_core.errors import FaastError, first_line
-from faast_core.layout import STATISTICS
+from faast_core.layout import LEDGER, STATISTICS
+from faast_core.ledger import Ledger
 from pipelines.tracking import Run, open_store
 
 if TYPE_CHECKING:
@@ -90,6 +92,10 @@ def read(version: ModelVersion, path: str) -> bytes:
         return Path(files.download_artifacts(path, folder)).read_bytes()
 
 
+def learned_by(version: ModelVersion) -> Ledger:
+    return Ledger(**safetensors.numpy.load(read(version, LEDGER))).learned
+
+
 def _download(run_id: str, statistics: bool, name: str) -> "Weights":
     from faast_core.store import load
 
@@ -114,6 +120,15 @@ def _downloading(run_id: str, name: str) -> Iterator[tuple[ArtifactRepository, s
 
 def register(run: Run, weights: "Weights", name: str) -> ModelVersion:
     """Store the weights in the run, load them back, and only then make them a version."""
+    try:
+        return _register(run, weights, name)
+    except Exception:
+        with suppress(MlflowException, OSError):  # no purge would find files that have no version
+            run.store.delete_files(run.id)
+        raise
+
+
+def _register(run: Run, weights: "Weights", name: str) -> ModelVersion:
     from pipelines.packaging import package
 
     client, card = run.store.client, weights.card

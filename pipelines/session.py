@@ -59,7 +59,7 @@ def _work_folder(key: str) -> Iterator[Folder]:
             if time.time() - stale.stat().st_mtime > _KEPT_SECONDS:
                 shutil.rmtree(stale)
     for twin in count():  # the same job may be running already
-        work, lock = Folder(str(root / f"{key}-{twin}")), FileLock(root / f"{key}-{twin}.lock")
+        work, lock = Folder(root / f"{key}-{twin}"), FileLock(root / f"{key}-{twin}.lock")
         try:
             lock.acquire(timeout=0.5)
         except Timeout:

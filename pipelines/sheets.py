@@ -66,7 +66,9 @@ def _table(file: File, table: Iterable[Sequence[Any]]) -> Rows:
     header = [str(cell) for cell in top[start]]
     found = positions(file.reading.columns, header, file.name)
     for number, row in enumerate(chain(top[start + 1 :], rows), start + 2):
-        if not any(str(cell).strip() for cell in row) or row == top[start]:
+        spacer = not any(str(cell).strip() for cell in row) or row == top[start]
+        # In a lone column of inputs, an empty cell is an input, and its output keeps its place.
+        if not row or (spacer and not (file.reading.by_row and len(header) == 1)):
             continue
         if any(row[len(header) :]) or len(row) <= max(found.values()):
             raise FaastError(

@@ -1,17 +1,19 @@
-"""From a data argument to files, by split. No file is read here."""
+"""From a data argument to files, by split."""
 
 import glob
 import os
 import re
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 from faast_core.errors import FaastError, first_line
+from faast_core.hub import UNREACHABLE
 from faast_core.progress import log
-from faast_core.storage import filesystem
+from faast_core.storage import filesystem, sibling_url
 from pipelines.columns import Missing
 from pipelines.files import Reading, format_of
 from pipelines.formats import PHOTO_SUFFIXES, TABLES, TEXT_SUFFIXES
@@ -52,7 +54,7 @@ def find(argument: str, reading: Reading, local_name: str | None = None) -> Data
     """
     try:
         return Data(**_resolve(argument, reading, local_name))
-    except (OSError, ValueError, ImportError) as error:
+    except (*UNREACHABLE, ValueError, ImportError) as error:
         raise FaastError(redacted(f"cannot read {argument}: {first_line(error)}")) from error
 
 
@@ -76,7 +78,7 @@ def hub_files(reading: Reading, repository: str, config: str | None = None) -> S
 
     try:
         files = datasets.load_dataset_builder(repository, config).config.data_files or {}
-    except (OSError, ValueError, RuntimeError) as error:
+    except (*UNREACHABLE, ValueError, RuntimeError) as error:
         raise FaastError(
             f"{repository} is not a path here, nor a data set that the Hub would give "
             f"({first_line(error)}). Check the name, or point --data or FAAST_DATA at a local copy."
@@ -85,12 +87,19 @@ def hub_files(reading: Reading, repository: str, config: str | None = None) -> S
     for name, urls in files.items():
         if split := _SPLITS.get(str(name), "train" if len(files) == 1 else None):
             splits[split] = [_one_file(url, reading) for url in urls]
+    if not splits:
+        raise FaastError(
+            f"{repository} gave no train, validation or test split"
+            f" (it has: {', '.join(map(str, files)) or 'none, or the Hub cannot be reached'}). "
+            f"Name its files with a glob such as 'hf://datasets/{repository}/data/train*'."
+        )
     return splits
 
 
 def _one_file(url: str, reading: Reading) -> DataFile:
     fs, path = filesystem(url)
-    label = "" if format_of(url) in PHOTO_SUFFIXES and reading.wants("image") else None
+    photo = format_of(path) in PHOTO_SUFFIXES and reading.wants("image")
+    label = PurePosixPath(path).parent.name if photo else None
     return _file(url if "://" in url else path, fs.info(path), reading, label)
 
 
@@ -112,16 +121,20 @@ def _files(argument: str, reading: Reading) -> Splits:
         if info["type"] != "directory"
     }
     visible = [n for n, parts in paths.items() if not any(p.startswith(_HIDDEN) for p in parts)]
-    chosen, whole = _chosen(visible, reading, in_folder)
+
+    def file(name: str, label: str | None = None) -> DataFile:
+        return _file(sibling_url(argument, name), found[name], reading, label)
+
+    chosen, whole = _chosen(visible, reading, in_folder, file)
     # Class folders are under splits only if every top folder is one: a class may be called "train".
     tops = {paths[name][0] for name in chosen if len(paths[name]) > 1}
     in_splits = all(map(_SPLIT_NAME.search, tops))
-    scheme = argument.split("://")[0] + "://" if "://" in argument else ""
     splits: dict[str | None, list[DataFile]] = {}
     for name in chosen:
         split, label = _member(paths[name], in_splits) if whole else (_split(paths[name]), None)
-        url = name if "://" in name else scheme + name
-        splits.setdefault(split, []).append(_file(url, found[name], reading, label))
+        if whole and not tops:  # the folder is itself one class
+            label = PurePosixPath(name).parent.name
+        splits.setdefault(split, []).append(file(name, label))
     if not splits:
         raise Missing(
             f"there are no data files at {redacted(argument)}. Give parquet, JSON Lines, CSV, "
@@ -140,16 +153,33 @@ def _files(argument: str, reading: Reading) -> Splits:
     return {split or "train": files for split, files in splits.items()}
 
 
-def _chosen(names: list[str], reading: Reading, in_folder: bool) -> tuple[list[str], bool]:
+def _chosen(
+    names: list[str], reading: Reading, in_folder: bool, file: Callable[[str], DataFile]
+) -> tuple[list[str], bool]:
     """The files that hold the data, and whether each is one whole record."""
     names = [name for name in names if not _NOT_DATA.match(PurePosixPath(name).name)]
     tables = [name for name in names if format_of(name) in TABLES]
-    if reading.by_row and tables:  # any photos beside them are read through their paths
-        return tables, False
     if reading.wants("image"):
-        return [name for name in names if format_of(name) in PHOTO_SUFFIXES], True
-    known = (*TABLES, *TEXT_SUFFIXES)
-    return [name for name in names if format_of(name) in known or not in_folder], reading.by_row
+        others = [name for name in names if format_of(name) in PHOTO_SUFFIXES]
+    elif in_folder:
+        others = [name for name in names if format_of(name) in TEXT_SUFFIXES]
+    else:
+        others = [name for name in names if format_of(name) not in TABLES]
+    if not reading.by_row:
+        return sorted(tables + others), False
+    # A table that has the columns is the data, and photos beside it are read through its paths.
+    if tables and (not others or any(_has_columns(file(name)) for name in tables)):
+        return tables, False
+    return others, True
+
+
+def _has_columns(file: DataFile) -> bool:
+    try:
+        return next(file.records(), None) is not None
+    except Missing as missing:
+        return missing.role != file.reading.columns[0].role
+    except FaastError:
+        return format_of(file.name) != ".json"  # such a file is often no table at all
 
 
 def _split(parts: tuple[str, ...]) -> str | None:

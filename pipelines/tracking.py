@@ -37,6 +37,11 @@ class Store:
         root = self.client.get_run(run_id).info.artifact_uri or ""
         return get_artifact_repository(root, self.client.tracking_uri)
 
+    def delete_files(self, run_id: str) -> None:
+        files = self.files(run_id)
+        for entry in files.list_artifacts(""):
+            files.delete_artifacts(entry.path)
+
     def experiment(self) -> str:
         name = os.environ.get("MLFLOW_EXPERIMENT_NAME", _EXPERIMENT)
         # A server places artifacts itself. A database would put them under the current folder.

@@ -118,6 +118,22 @@ def test_continuing_in_one_round_stays_exact_unless_it_decays(a, b):
         faast_core.learn(A.texts, start=continued)
 
 
+def test_a_little_new_data_does_not_decide_the_step_of_much_old_data(a):
+    continued = faast_core.learn("0123456789 " * 40, start=a)
+    assert continued.card.step == pytest.approx(a.card.step, abs=0.05)
+    with pytest.raises(FaastError, match="too little data"):
+        faast_core.learn("Hello.", start=a)
+
+
+def test_notes_that_were_held_out_do_not_stop_their_folder_being_forgotten(on_engine, learn, a):
+    notes = [Texts(str(i), B.texts[i : i + 200]) for i in range(0, 6000, 200)]
+    assert_same(on_engine(combine.forget, a + learn(*notes, test=[]), notes)[0], a)
+
+
+def test_copies_that_remain_are_reported(on_engine, learn):
+    assert "further copies" in on_engine(combine.forget, learn(B, B), [B])[1].notes[-1]
+
+
 def test_continuing_in_rounds_improves_on_the_new_text(tiny_model):
     shouted = tiny.text(3).upper()
     first = faast_core.learn(A.texts, tiny_model)

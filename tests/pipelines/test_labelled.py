@@ -35,6 +35,13 @@ def test_a_class_may_be_called_train(tmp_path):
     for name in ("car/test.JPG", "train/2019/1.png", "train/2.png", "loose.png", "car/.thumb.png"):
         written(tmp_path / "flat" / name, name)
     assert [label for _, label in read(tmp_path / "flat")] == ["car", "", "train", "train"]
+    written(tmp_path / "flat/info.csv", "id,note\n1,x\n")
+    assert len(read(tmp_path / "flat")) == 4
+    assert (
+        read(tmp_path / "flat/car")
+        == read(tmp_path / "flat/car/test.JPG")
+        == [(b"car/test.JPG", "car")]
+    )
     for name in ("train/car/1.txt", "train/train/1.txt", "test/car/1.txt"):
         written(tmp_path / "split" / name, name)
     assert [label for _, label in read(tmp_path / "split")] == ["car", "train"]

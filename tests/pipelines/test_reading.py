@@ -2,6 +2,7 @@
 
 import gzip
 import json
+from dataclasses import replace
 
 import openpyxl
 import pyarrow as pa
@@ -10,6 +11,7 @@ import pytest
 
 from faast_core import FaastError
 from faast_core.catalog import KINDS
+from faast_core.storage import sibling_url
 from pipelines import files, formats
 from pipelines.home import redacted
 from pipelines.inputs import Inputs
@@ -152,3 +154,14 @@ def test_a_hub_card_assigns_the_files_of_a_config_to_splits(tmp_path):
 
 def test_secrets_in_urls_are_not_shown():
     assert redacted("at s3://key:se@cret@b/a.csv?sig=1 now") == "at s3://b/a.csv now"
+
+
+def test_files_under_a_url_keep_its_login_and_query():
+    url = "s3://key:secret@bucket/folder/?region=eu-west-1&endpoint_override=127.0.0.1:1"
+    assert sibling_url(url, "bucket/folder/a.txt") == url.replace("folder/", "folder/a.txt")
+
+
+def test_an_empty_cell_in_a_lone_column_of_inputs_keeps_its_row(tmp_path):
+    path = written(tmp_path / "a.csv", 'text\na\n""\ntext\n\n')
+    (file,) = Inputs().files(str(path), replace(KINDS["text"], by_row=True)).train
+    assert [record["text"] for record in file.records()] == ["a", "", "text"]
