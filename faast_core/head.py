@@ -98,15 +98,19 @@ class Head:
             [F.cross_entropy(self._logits(part).float(), y, reduction="none") for part, y in pairs]
         )
 
-    def log_partitions(self, z: Tensor, direction: Tensor, steps: Sequence[float]) -> Tensor:
-        """The mean of logsumexp(logits) at z + step * direction, for each step.
+    def log_partitions(
+        self, z: Tensor, shift: Tensor, basis: Tensor, steps: Sequence[float]
+    ) -> Tensor:
+        """The mean of logsumexp(logits) at z + step * shift basis^T, for each step.
 
-        Logits are linear in the step, so two head products serve any number of steps.
+        Logits are linear in the step, so one head product, and one as thin as the basis, serve
+        any number of steps.
         """
         totals = torch.zeros(len(steps), dtype=torch.float64, device=self.device)
-        for start, move in zip(z.split(self._chunk), direction.split(self._chunk), strict=True):
+        thin = self._rows @ basis.to(self._rows.dtype)
+        for start, move in zip(z.split(self._chunk), shift.split(self._chunk), strict=True):
             starts = self._logits(start).float().split(self._cached)
-            moves = (move.to(self._rows.dtype) @ self._rows.T).split(self._cached)
+            moves = (move.to(self._rows.dtype) @ thin.T).split(self._cached)
             for logits, change in zip(starts, moves, strict=True):
                 for i, step in enumerate(steps):
                     moved = logits.add(change, alpha=step)

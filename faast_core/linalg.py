@@ -22,7 +22,8 @@ def standardising_basis(moment: Tensor, mean: Tensor) -> Tensor:
     return torch.cat([(eye - torch.outer(u, mean)) / deviation, u[:, None]], dim=1)
 
 
-def shrink(matrix: Tensor, cutoff: float) -> tuple[Tensor, Tensor]:
-    """The matrix with `cutoff` taken off each singular value, and the values before that."""
+def shrink(matrix: Tensor, cutoff: float) -> tuple[Tensor, Tensor, Tensor]:
+    """L and R, where L R^T has `cutoff` taken off each singular value, and the values before."""
     left, values, right = torch.linalg.svd(matrix, full_matrices=False)
-    return left * (values - cutoff).clamp_min(0) @ right, values
+    rank = int((values > cutoff).sum())
+    return left[:, :rank] * (values[:rank] - cutoff), right[:rank].T, values

@@ -74,6 +74,8 @@ class Lender:
         self._starting: dict[int, asyncio.Task[None]] = {}
         self._fatal: bytes | None = None
         self._changed = asyncio.Condition()
+        for actor in actors:  # begin at once; `_start` hears how it went
+            actor.load.remote()
 
     async def run(self, call: bytes) -> bytes:
         for _ in range(_TRIES):

@@ -16,7 +16,7 @@ from faast_core.engine import Engine
 from faast_core.errors import FaastError
 from faast_core.progress import log
 from faast_core.storage import Folder
-from faast_core.worker import Worker
+from faast_core.worker import Setup, Worker
 from pipelines.cluster import connected
 from pipelines.home import faast_home
 
@@ -43,10 +43,15 @@ def ray_engine(
         pool = RayPool(recipe, compute.workers, compute.device)
         each = "a GPU" if pool.shape.gpus else f"{pool.shape.cpus} CPU(s)"
         log.info("Loading %s on %d worker(s) with %s each", recipe.model, pool.size, each)
-        setup = pool.call(Worker.setup)
+        # Through `map`, so that Ray Data's own processes start while the model loads.
+        (_, setup), _ = pool.map(_setup, range(2))
         key = repr((recipe, setup.base.revision, bool(pool.shape.gpus), identity))
         with _work_folder(hashlib.sha256(key.encode()).hexdigest()[:24]) as work:
             yield Engine(recipe, pool, setup, work), pool.shape
+
+
+def _setup(worker: Worker, _: int) -> Setup:
+    return worker.setup()
 
 
 @contextmanager

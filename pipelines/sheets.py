@@ -37,8 +37,11 @@ def delimited(file: File) -> Rows:
 
 def workbook(file: File) -> Rows:
     with file.open() as stream:
-        book = CalamineWorkbook.from_filelike(stream, load_merged_cells=False)
-    sheets = {name: book.get_sheet_by_name(name).to_python(False) for name in book.sheet_names}
+        book = CalamineWorkbook.from_filelike(stream)
+    sheets = {
+        name: book.get_sheet_by_name(name, load_merged_cells=False).to_python(False)
+        for name in book.sheet_names
+    }
     filled = [rows for rows in sheets.values() if rows]
     usable = [rows for rows in filled if _header_row(file.reading.columns, rows) is not None]
     if len(usable) > 1:

@@ -82,7 +82,7 @@ class Residual:
             step, metrics = self._search(direction, weights, held_out, anchor.part(turn + 1, parts))
             report.metrics |= metrics
         report.metrics["step"] = step
-        matrix = step * direction.cpu() + (weights[HEAD] if weights else 0)
+        matrix = step * (direction[0] @ direction[1].T).cpu() + (weights[HEAD] if weights else 0)
         return Solution({HEAD: matrix.contiguous()}, sums, step, report)
 
     def _anchor(self, size: int) -> tuple[Samples, Tensor, Tensor]:
@@ -101,8 +101,8 @@ class Residual:
 
     def _direction(
         self, sums: Sums, anchor_moment: Tensor, anchor_mean: Tensor
-    ) -> tuple[Tensor, Report]:
-        """D = A C B^T, where C is the whitened G less what pure noise would reach."""
+    ) -> tuple[tuple[Tensor, Tensor], Report]:
+        """D = A C B^T as two thin factors, where C is the whitened G less its noise."""
         s = {name: value.to(self._head.device) for name, value in sums.items()}
         moment = (s["S"] / s["N"] + _ANCHOR_WEIGHT * anchor_moment) / (1 + _ANCHOR_WEIGHT)
         mean = (s["z"] / s["N"] + _ANCHOR_WEIGHT * anchor_mean) / (1 + _ANCHOR_WEIGHT)
@@ -110,22 +110,27 @@ class Residual:
         a = basis @ whiten(basis.T @ moment @ basis, _KEY_DAMPING)
         b = whiten(s["H"] / s["n"], _VALUE_DAMPING)
         cutoff = _NOISE_SHARE * 2 * math.sqrt(len(mean) * s["q"] / s["n"] ** 2)
-        kept, spectrum = shrink(a.T @ (s["G"] / s["n"]) @ b, cutoff)
+        left, right, spectrum = shrink(a.T @ (s["G"] / s["n"]) @ b, cutoff)
         ranks = np.arange(1.0, len(spectrum) + 1).tolist()
         lines = {"spectrum": (ranks, spectrum.tolist()), "cutoff": ([1, ranks[-1]], [cutoff] * 2)}
         plot = Plot("Whitened G and its noise cutoff", "rank", "singular value", lines, log_x=True)
-        metrics = {"cutoff": cutoff, "rank": float((spectrum > cutoff).sum())}
-        return (a @ kept @ b.T).float(), Report(metrics, {"spectrum": plot})
+        metrics = {"cutoff": cutoff, "rank": left.shape[1]}
+        return ((a @ left).float(), (b @ right).float()), Report(metrics, {"spectrum": plot})
 
     def _search(
-        self, direction: Tensor, weights: Tensors, held_out: Sequence[TokenStates], anchor: Samples
+        self,
+        direction: tuple[Tensor, Tensor],
+        weights: Tensors,
+        held_out: Sequence[TokenStates],
+        anchor: Samples,
     ) -> tuple[float, dict[str, float]]:
         """The step in [0, 1] with the least held-out loss + a quarter of the anchor's loss."""
 
         def losses(keys: Tensor, wanted_rows: Tensor) -> np.ndarray:
-            z, move = adapted(keys, weights), keys @ direction
+            z, shift = adapted(keys, weights), keys @ direction[0]
+            move = shift @ direction[1].T
             start, slope = ((x * wanted_rows).double().sum(1).mean().item() for x in (z, move))
-            partitions = self._head.log_partitions(z, move, _STEPS).cpu().numpy()
+            partitions = self._head.log_partitions(z, shift, direction[1], _STEPS).cpu().numpy()
             return partitions - start - slope * np.array(_STEPS)
 
         targets = torch.cat([states.targets for states in held_out])

@@ -53,7 +53,9 @@ def test_knn_is_that_of_scikit_learn():
 
 
 def test_every_baseline_learns_and_reports_its_cost(sentences, encoded):
-    metrics = baselines.compare(Pinv(sentences), encoded, encoded, list(Episodes(3, 2).supports(encoded.labels))).metrics
+    metrics = baselines.compare(
+        Pinv(sentences), encoded, encoded, list(Episodes(3, 2).supports(encoded.labels))
+    ).metrics
     for name in ("faast", "zero_shot", "knn", "softmax_memory", "linear_attention", "probe"):
         assert metrics[f"baseline/{name}/accuracy"] > 0.7
         assert metrics[f"baseline/{name}/seconds"] > 0

@@ -21,8 +21,8 @@ def test_columns_follow_classes_whatever_their_type(xy):
     numbers = {"billing": 10, "delivery": 2, "password_reset": 1}  # as names, 10 sorts before 2
     fitted = Classifier().fit(xy[0], [numbers[label] for label in xy[1]])
     assert fitted.classes_.tolist() == [1, 2, 10]
-    assert fitted.predict(QUESTIONS).tolist() == [10, 2, 1]
-    assert fitted.predict_proba(QUESTIONS).argmax(1).tolist() == [2, 1, 0]
+    assert fitted.predict(xy[0][::4]).tolist() == [10, 2, 1]
+    assert fitted.predict_proba(xy[0][::4]).argmax(1).tolist() == [2, 1, 0]
     assert cross_val_score(Classifier(), *xy, cv=2).mean() > 0.8
 
 

@@ -90,8 +90,8 @@ def test_the_basis_standardises_keys_that_hold_a_constant():
 
 
 def test_the_filter_takes_the_cutoff_off_each_singular_value():
-    kept, _ = shrink(torch.tensor([[0, 3.0], [-0.5, 0]]), 1.0)
-    assert torch.allclose(kept, torch.tensor([[0, 2.0], [0, 0]]))
+    left, right, _ = shrink(torch.tensor([[0, 3.0], [-0.5, 0]]), 1.0)
+    assert torch.allclose(left @ right.T, torch.tensor([[0, 2.0], [0, 0]]))
 
 
 def test_a_device_out_of_memory_shrinks_the_batch():

@@ -70,7 +70,7 @@ def test_photos_in_class_folders_with_episodes_and_baselines(faast, home, tmp_pa
     assert metrics["baseline/knn/accuracy"] == 1
     plots = {file.path for file in client_of(home).list_artifacts(result["run_id"], "plots")}
     assert plots >= {"plots/confusion.png", "plots/accuracy_by_shots.png"}
-    assert json.loads(next(home.rglob("classes.json")).read_text())["data"][1] == ["red", 2, 1]
+    assert json.loads(next(home.rglob("classes.json")).read_text())["data"][1] == ["red", 2 * 4, 1]
 
     faast("predict", result["model_uri"], "--data", folder, "--output", tmp_path / "o.jsonl")
     row = json.loads((tmp_path / "o.jsonl").read_text().splitlines()[0])
