@@ -38,17 +38,18 @@ def resolve_commit(name: str, revision: str | None) -> str | None:
     if Path(name).is_dir():
         return None
     with loading(name):
-        offline = revision is not None or not _hub_answers(name)
+        offline = revision is not None or not hub_answers(name, "model")
         found = huggingface_hub.resolve_revision(name, revision=revision, local_files_only=offline)
         return found.resolved
 
 
-def _hub_answers(name: str) -> bool:
-    """`resolve_revision` sets no timeout, and would wait for ever on a Hub that has stalled."""
+def hub_answers(name: str, repo_type: str) -> bool:
+    """Ask once, with a timeout. The libraries retry for half a minute, or wait for ever."""
+    timeout = huggingface_hub.constants.HF_HUB_ETAG_TIMEOUT
     try:
-        huggingface_hub.model_info(name, timeout=huggingface_hub.constants.HF_HUB_ETAG_TIMEOUT)
+        huggingface_hub.repo_info(name, repo_type=repo_type, timeout=timeout)
     except (httpx.TransportError, OfflineModeIsEnabled):
         return False
     except HfHubHTTPError:
-        pass  # `resolve_revision` knows which of these to raise
+        pass  # a refusal is an answer, which the caller will meet again
     return True

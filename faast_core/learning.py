@@ -150,8 +150,9 @@ def _rounds(
                 for spent in (f"partials/{number}", f"{before}/sums", f"{before}/weights"):
                     work.remove(spent)
             saved = json.loads(work.read(f"{after}/done"))
-            plots = {name: Plot(**plot) for name, plot in saved["plots"].items()}
-            history.append((saved["step"], Report(saved["metrics"], plots, saved["notes"])))
+            report = Report(saved["metrics"], notes=saved["notes"])
+            report.plots |= {name: Plot(**plot) for name, plot in saved["plots"].items()}
+            history.append((saved["step"], report))
             on_round(number, saved["metrics"])
     return history, done
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Protocol, TypeVar
+from typing import Any, ClassVar, Protocol
 
 import pyarrow as pa
 from torch import Tensor
@@ -24,7 +24,8 @@ much. An example that can be forgotten on its own has a `key`, a hash of its con
 `ledger.content_key`). One without is recognised by its file's hash and its position there.
 """
 
-States = TypeVar("States")
+States = Any
+"""What a task's model gives for a batch. Only the task and its methods look inside."""
 
 
 @dataclass(frozen=True)
@@ -90,7 +91,7 @@ class Schedule:
     """Set aside for the step search."""
 
 
-class Task(Protocol[States]):
+class Task(Protocol):
     """A frozen model and one kind of record."""
 
     base: Base
@@ -116,7 +117,7 @@ class Task(Protocol[States]):
         ...
 
 
-class Method(Protocol[States]):
+class Method(Protocol):
     """A way to learn, built on a task."""
 
     def schedule(self, size: int) -> Schedule: ...

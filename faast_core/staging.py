@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
-from typing import Protocol
+from typing import Any, Protocol
 
 import pyarrow as pa
 
@@ -108,7 +108,7 @@ def read_examples(work: Folder, index: pa.Table) -> list[Example]:
 
 
 def size_of(index: pa.Table | Sequence[pa.Table]) -> int:
-    tables = [index] if isinstance(index, pa.Table) else index
+    tables: Any = [index] if isinstance(index, pa.Table) else index
     return sum(int(table["size"].to_numpy().sum()) for table in tables)
 
 

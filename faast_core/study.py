@@ -15,6 +15,7 @@ from faast_core.selection import Selection, Study, Trial
 from faast_core.staging import piece_number, read_examples, restage
 from faast_core.storage import Folder
 from faast_core.sums import Sums
+from faast_core.tasks.linear import check_names
 from faast_core.weights import Weights
 from faast_core.worker import Worker, read_sums, read_weights, write_state
 
@@ -37,6 +38,8 @@ class LabelStudy(Study):
             raise FaastError("--episodes needs --shots, the examples of each class in an episode.")
 
     def prepare(self, engine: Engine, data: Selection) -> Selection:
+        indexes = [data.seen] if data.test is None else [data.seen, data.test]
+        check_names(pa.concat_tables(indexes)["label"].unique().to_pylist())  # before any encoding
         if self.shots:
             train = _encoded(engine, "first", data.train.take(sorted(self._supports(data)[0])))
         else:

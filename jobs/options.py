@@ -1,7 +1,7 @@
 """Options that several entry points take, and the settings that they become."""
 
 import argparse
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from faast_core.catalog import KINDS
 from jobs import shell
@@ -76,7 +76,9 @@ def inputs(args: argparse.Namespace, local_name: str | None = None) -> "Inputs":
 
     given = vars(args)
     columns = {k.removesuffix("_column"): v for k, v in given.items() if k.endswith("_column")}
-    named = {name: given.get(name) for name in ("data", "validation", "test", "encoding")}
+    named: dict[str, Any] = {
+        name: given.get(name) for name in ("data", "validation", "test", "encoding")
+    }
     return Inputs(**named, columns=columns, local_name=local_name)
 
 

@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import ray
@@ -108,14 +109,14 @@ class RayPool:
             for number, item in enumerate(items)
         ]
         results = ray.data.from_items(calls, override_num_blocks=len(calls)).map(
-            relay,
-            fn_kwargs={"lender": self._lender},
+            partial(relay, lender=self._lender),
             compute=ray.data.TaskPoolStrategy(size=min(SLOTS * self.size, len(calls))),
             **self._beside_driver,
         )
-        for batch in results.iter_batches(
+        batches: Any = results.iter_batches(
             batch_size=None, prefetch_batches=0, batch_format="pyarrow"
-        ):
+        )
+        for batch in batches:
             for row in batch.to_pylist():
                 yield row["number"], outcome(row["outcome"])
 

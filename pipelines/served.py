@@ -18,7 +18,7 @@ class Served(PythonModel):
         weights = load(context.artifacts["weights"])
         self._predictor = weights.card.recipe.kind.predictor_class()(weights)
 
-    def predict(
+    def predict(  # pyright: ignore[reportIncompatibleMethodOverride]
         self,
         context: PythonModelContext,
         model_input: pd.DataFrame,

@@ -11,7 +11,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from faast_core.errors import FaastError, first_line
-from faast_core.hub import UNREACHABLE
+from faast_core.hub import UNREACHABLE, hub_answers
 from faast_core.progress import log
 from faast_core.storage import filesystem, sibling_url
 from pipelines.columns import Missing
@@ -68,6 +68,11 @@ def _resolve(argument: str, reading: Reading, local_name: str | None) -> Splits:
         _say(f"Reading the local copy of {argument} in {(Path(copies) / name).resolve()}")
         return _files(str(Path(copies) / name), reading)
     if _HUB_ID.fullmatch(argument) and format_of(argument) not in (*TABLES, *TEXT_SUFFIXES):
+        if not hub_answers(argument.split(":")[0], "dataset"):
+            raise FaastError(
+                f"{argument} is not a path here, and the Hub cannot be reached. Connect to it, or "
+                "point --data or FAAST_DATA at a local copy."
+            )
         return hub_files(reading, *argument.split(":"))
     raise FaastError(f"there is no file or folder {Path(argument).absolute()}. Check the path.")
 
@@ -90,7 +95,7 @@ def hub_files(reading: Reading, repository: str, config: str | None = None) -> S
     if not splits:
         raise FaastError(
             f"{repository} gave no train, validation or test split"
-            f" (it has: {', '.join(map(str, files)) or 'none, or the Hub cannot be reached'}). "
+            f" (it has: {', '.join(map(str, files)) or 'none'}). "
             f"Name its files with a glob such as 'hf://datasets/{repository}/data/train*'."
         )
     return splits

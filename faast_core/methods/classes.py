@@ -11,9 +11,15 @@ from faast_core.errors import FaastError
 from faast_core.protocols import Report, Schedule, Solution, Tensors
 from faast_core.sums import Sums
 from faast_core.tasks.labels import Encoded, LabelsTask
-from faast_core.tasks.linear import CLASS, as_weights, class_names, class_rows, features
+from faast_core.tasks.linear import (
+    CLASS,
+    as_weights,
+    check_names,
+    class_names,
+    class_rows,
+    features,
+)
 
-MAX_CLASSES = 20_000
 _STRIP = 128
 """K^T K is symmetric, so only strips of this many rows from the diagonal on are computed."""
 _NO_EXAMPLES = 1e-9
@@ -75,11 +81,12 @@ class ClassMethod(ABC):
         sums = _without_empty_classes(sums)
         if not (names := class_names(sums)):
             return Solution({}, Sums())
-        _check_count(names)
+        check_names(names)
         totals = class_rows(sums, names)
-        report = Report({"classes": len(names)}, notes=_doubts(names))
+        report = Report({"classes": len(names)})
         if len(names) == 1:
             rows = torch.zeros_like(totals)
+            report.notes.append("There is only one class, so everything gets its label for now.")
         else:
             counts, means = totals[:, -1], totals[:, :-1] / totals[:, -1:]
             rows = self._rows(Classes(names, counts, means, _gram(sums)), report)
@@ -91,7 +98,7 @@ class ClassMethod(ABC):
 
     def _measure(self, states: Encoded) -> dict[str, Tensor]:
         names, index = states.classes()
-        _check_count(names)
+        check_names(names)
         keys = features(states.keys.to(self.task.device), self.projection).double()
         sums = {
             f"gram/{start}": keys[:, start : start + _STRIP].T @ keys[:, start:]
@@ -120,26 +127,3 @@ def _without_empty_classes(sums: Sums) -> Sums:
             "Forget only data that these weights were learned from."
         )
     return Sums({k: v for k, v in sums.items() if counts.get(k, 1) > _NO_EXAMPLES})
-
-
-def _check_count(names: Sequence[str]) -> None:
-    if len(names) > MAX_CLASSES:
-        raise FaastError(
-            f"the labels name more than {MAX_CLASSES:,} classes. "
-            "Check that the right column is read as the label."
-        )
-
-
-def _doubts(names: Sequence[str]) -> list[str]:
-    """Notes on sets of classes that are probably not what the user meant."""
-    if len(names) == 1:
-        return ["There is only one class, so everything gets its label until another is added."]
-    spellings: dict[str, list[str]] = {}
-    for name in names:
-        spellings.setdefault("".join(name.casefold().split()), []).append(name)
-    return [
-        f"The labels {' and '.join(map(repr, alike))} differ only in case or spaces, and were "
-        "learned as separate classes. If they are one class, spell them alike."
-        for alike in spellings.values()
-        if len(alike) > 1
-    ][:5]

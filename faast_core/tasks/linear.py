@@ -1,6 +1,6 @@
 """A classifier's weights: one row for each class, over the key and its random features."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import torch
 from torch import Tensor
@@ -10,6 +10,7 @@ from faast_core.protocols import Tensors
 
 CLASS = "class/"
 """Starts the name of each class's tensor, in sums and in weights."""
+MAX_CLASSES = 20_000
 PROJECTION = "projection"
 NO_CLASSES = "these weights hold no class. Learn from labelled examples first."
 
@@ -17,6 +18,24 @@ NO_CLASSES = "these weights hold no class. Learn from labelled examples first."
 def class_names(tensors: Mapping[str, Tensor]) -> list[str]:
     """The classes of some sums or weights, in the order that every table and matrix uses."""
     return sorted(name.removeprefix(CLASS) for name in tensors if name.startswith(CLASS))
+
+
+def check_names(names: Collection[str]) -> None:
+    """Refuse sets of classes that are probably not what the user meant."""
+    if len(names) > MAX_CLASSES:
+        raise FaastError(
+            f"the labels name more than {MAX_CLASSES:,} classes. "
+            "Check that the right column is read as the label."
+        )
+    spellings: dict[str, str] = {}
+    for name in sorted(names):
+        # Single letters are exempt: in a set of characters, a and A are classes of their own.
+        plain = name if len(name) == 1 else "".join(name.casefold().split())
+        if (other := spellings.setdefault(plain, name)) != name:
+            raise FaastError(
+                f"the labels {other!r} and {name!r} differ only in case or spaces. Spell them "
+                "alike if they are one class, or rename one if they are two."
+            )
 
 
 def class_rows(tensors: Mapping[str, Tensor], names: Sequence[str]) -> Tensor:

@@ -58,7 +58,11 @@ def test_photos_as_paths_bytes_and_images(photos, tmp_path):
 
 @pytest.mark.parametrize(
     ("x", "y", "message"),
-    [(["a", "b"], ["x"], "y has 1"), (["a", "b"], ["x", np.nan], "item 1 of X has no label")],
+    [
+        (["a", "b"], ["x"], "y has 1"),
+        (["a", "b"], ["x", np.nan], "item 1 of X has no label"),
+        (["a", "b"], ["Late fee", "late  fee"], "differ only in case or spaces"),
+    ],
 )
 def test_bad_input_is_named(x, y, message):
     with pytest.raises(FaastError, match=message):

@@ -59,7 +59,7 @@ class Head:
     address: str
     dashboard: str
     home: Path
-    folder: Path
+    pid: int
 
 
 @pytest.fixture(scope="session")
@@ -69,9 +69,9 @@ def head(tmp_path_factory):
     with tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True) as folder:
         command = [BIN / "faast", "head", "--port", port, "--dashboard-port", dashboard]
         environment = os.environ | {"RAY_TMPDIR": folder, "FAAST_HOME": str(home)}
-        with running(command, dashboard, env=environment, cwd=ROOT):
+        with running(command, dashboard, env=environment, cwd=ROOT) as process:
             wait_for(Path(folder, "ray/ray_current_cluster").exists)
-            yield Head(f"127.0.0.1:{port}", f"http://127.0.0.1:{dashboard}", home, Path(folder))
+            yield Head(f"127.0.0.1:{port}", f"http://127.0.0.1:{dashboard}", home, process.pid)
 
 
 @pytest.fixture(scope="session")

@@ -17,6 +17,12 @@ from tests import tiny
 from tests.jobs.conftest import BIN, ROOT, client_of, free_port, wait_for
 
 
+def hosts_of(processes):
+    """The addresses at both ends of the processes' sockets."""
+    sockets = [c for c in psutil.net_connections() if c.pid in {p.pid for p in processes}]
+    return {end.ip.removeprefix("::ffff:") for c in sockets for end in (c.laddr, c.raddr) if end}
+
+
 def test_a_submitted_job_registers_what_it_reports(head, tiny_model, notes, tmp_path):
     job = [*("python", "jobs/wikitext.py", "--model", tiny_model), "--data", notes / "a.txt"]
     submit = [BIN / "ray", "job", "submit", "--address", head.dashboard, "--", *job]
@@ -38,6 +44,7 @@ def test_a_submitted_job_registers_what_it_reports(head, tiny_model, notes, tmp_
     assert result["model_uri"] == f"models:/{version.name}/{version.version}"
     assert not list((head.home / "work").glob("*/"))
     assert not list(head.home.rglob("*.pkl"))
+    assert hosts_of(psutil.Process(head.pid).children(recursive=True)) == {"127.0.0.1"}
 
 
 def test_workers_and_their_deaths_change_nothing(faast, head, home, tiny_model, notes):
@@ -86,6 +93,16 @@ def test_bad_input_fails_the_run_and_registers_nothing(faast, home, tiny_model, 
     assert not ray.is_initialized()
 
 
+def test_no_hub_is_a_short_message(home, notes):
+    environment = os.environ | {"HF_ENDPOINT": f"http://127.0.0.1:{free_port()}"}
+    for options in (("--data", "some/corpus"), ("--data", notes, "--model", "some/model")):
+        command = [BIN / "faast", "text", *options]
+        done = subprocess.run(command, env=environment, capture_output=True, text=True)
+        assert done.returncode == 1
+        (line,) = done.stderr.splitlines()
+        assert "the Hub cannot be reached" in line
+
+
 def test_a_dead_tracking_server_is_named_without_its_password(faast, notes, monkeypatch):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://me:hunter2@127.0.0.1:{free_port()}")
     message = faast("text", "--data", notes)
@@ -112,11 +129,10 @@ def test_a_private_ray_is_on_loopback_and_ends_with_a_stopped_job(home, tiny_mod
         family = psutil.Process(job.pid).children(recursive=True)
         (raylet,) = (process for process in family if process.name() == "raylet")
         assert raylet.environ()["RAY_AUTH_MODE"] == "token"
-        sockets = [c for c in psutil.net_connections() if c.pid in {p.pid for p in family}]
-        hosts = {address.ip for c in sockets for address in (c.laddr, c.raddr) if address}
+        hosts = hosts_of(family)
         (os.killpg if stop == signal.SIGINT else os.kill)(job.pid, stop)  # Ctrl-C goes to the group
         assert "Traceback" not in job.communicate(timeout=120)[1]
-    assert {host.removeprefix("::ffff:") for host in hosts} == {"127.0.0.1"}
+    assert hosts == {"127.0.0.1"}
     assert job.returncode == 128 + stop
     wait_for(lambda: not any(p.is_running() and p.status() != "zombie" for p in family), 30)
     client = client_of(home)
