@@ -145,11 +145,11 @@ def test_probabilities_are_calibrated(task_with, shots):
     assert summary(table).metrics["calibration_error"] < 0.08
 
 
-def test_labels_that_differ_only_in_case_are_pointed_out(task_with):
+def test_labels_that_differ_only_in_case_are_refused(task_with):
     method = Gaussian(task_with(None))
     states = Encoded(draw([3]).keys, ["Card lost", "card lost", "other"])
-    [note] = method.solve(method.measure([states], {}), {}, []).report.notes
-    assert "'Card lost' and 'card lost'" in note
+    with pytest.raises(FaastError, match="'Card lost' and 'card lost'"):
+        method.fit(states)
 
 
 def test_random_features_never_change(sentences):
