@@ -32,9 +32,8 @@ def evaluate(uri: str, request: Request, compute: Compute) -> Result:
     files = request.inputs.files(request.inputs.data, recipe.kind).for_testing()
     with ray_engine(recipe, compute, ("evaluate", files, request.test_limit)) as (engine, _):
         weights.card.base.check(engine.setup.base)
-        (report,) = engine.evaluate(
-            engine.take("test", files, request.test_limit, request.seed), [weights.tensors]
-        )
+        test = engine.take("test", files, request.test_limit, request.seed)
+        (report,) = engine.evaluate(test, [weights.tensors])
     return Result(model_uri=uri, metrics=report.metrics, notes=report.notes)
 
 
@@ -61,11 +60,8 @@ def forget(
     with tracked("forget") as run:
         parent, uri = registry.fetch(uri, statistics=True)
         combine.check_exact(parent)
-        name, inputs, recipe = (
-            _begin(run, request, parent, [uri]),
-            request.inputs,
-            parent.card.recipe,
-        )
+        name = _begin(run, request, parent, [uri])
+        inputs, recipe = request.inputs, parent.card.recipe
         data = inputs.files(inputs.data, recipe.kind)
         files = data.train or data.for_testing()
         checks = replace(inputs, data=None).splits(recipe.kind)
