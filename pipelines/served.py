@@ -24,7 +24,8 @@ class Served(PythonModel):
         model_input: pd.DataFrame,
         params: dict[str, Any] | None = None,
     ) -> pd.DataFrame:
-        rows = model_input.fillna("").to_dict("records")
+        # MLflow turns {"prompt": [a, b]} into one row that holds the list.
+        rows = model_input.explode(model_input.columns[0]).fillna("").to_dict("records")
         records = [row | {"place": f"input {number}"} for number, row in enumerate(rows, 1)]
         try:
             return pd.DataFrame(self._predictor.predict(records, **(params or {})))

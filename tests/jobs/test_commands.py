@@ -125,11 +125,13 @@ def test_jobs_that_make_one_store_and_one_model_at_once_both_succeed(home, saved
     code = (
         "import mlflow; model = mlflow.pyfunc.load_model('models:/raced/2');"
         "import faast_core; print(faast_core.__file__, model.input_example.shape);"
-        "print(len(model.predict(['The', 'If'], params={'max_new_tokens': 2})['response']))"
+        "inputs = [{'prompt': 'The'}, {'prompt': 'If'}], {'prompt': ['The', 'If']};"
+        "rows, columns = (model.predict(x, params={'max_new_tokens': 2}) for x in inputs);"
+        "print(len(rows), rows.equals(columns))"
     )
     environment = os.environ | {"MLFLOW_TRACKING_URI": f"sqlite:///{home}/mlflow.db"}
     output = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, env=environment)
-    assert output.decode().endswith("/code/faast_core/__init__.py (1, 1)\n2\n")
+    assert output.decode().endswith("/code/faast_core/__init__.py (1, 1)\n2 True\n")
 
 
 def test_files_that_do_not_load_back_are_not_registered(home, saved, monkeypatch):
