@@ -11,10 +11,13 @@ from torch import Tensor
 from transformers import DynamicCache
 
 from faast_core.base import Base
+from faast_core.dialogue import chat_ids
 from faast_core.errors import NON_FINITE, FaastError
 from faast_core.head import Head, head_inputs
 from faast_core.ledger import content_key
+from faast_core.models import context_length
 from faast_core.progress import log
+from faast_core.sequences import Line
 from faast_core.storage import Folder
 
 BLOCK_TOKENS = 4096
@@ -62,14 +65,20 @@ class Samples:
 class Sampler:
     """Samples at temperature 1 in numbered blocks, each seeded by its number and cached on disk."""
 
-    def __init__(self, model: Any, tokenizer: Any, head: Head, base: Base, window: int) -> None:
+    def __init__(self, model: Any, tokenizer: Any, head: Head, base: Base) -> None:
         self._model, self._tokenizer, self._head, self._base = model, tokenizer, head, base
-        self._length = min(_SAMPLE_TOKENS, window)
+        self._length = context_length(model, _SAMPLE_TOKENS)
 
     def blocks(self, numbers: range) -> Samples:
         blocks = [self._block(number) for number in numbers]
         joined = {name: torch.cat([block[name] for block in blocks]) for name in blocks[0]}
         return Samples(**{name: value.to(self._head.device) for name, value in joined.items()})
+
+    def lines(self, number: int) -> list[Line]:
+        """A block's samples, to be read again."""
+        targets = self._block(number)["targets"].view(-1, self._length).tolist()
+        samples = zip(self._starts(number), targets, strict=True)
+        return [Line([start[0], *rest[:-1]]) for start, rest in samples]
 
     def _block(self, number: int) -> dict[str, Tensor]:
         starts = self._starts(number)
@@ -90,7 +99,7 @@ class Sampler:
         starts = [[first]] * (BLOCK_TOKENS // self._length)
         for i in range(_PROMPTS_IN_BLOCK if tokenizer.chat_template and number else 0):
             prompt = _PROMPTS[(number * _PROMPTS_IN_BLOCK + i) % len(_PROMPTS)]
-            starts[i] = chat_ids(tokenizer, prompt)
+            starts[i] = chat_ids(tokenizer, [{"role": "user", "content": prompt}])
         return starts
 
     @torch.no_grad()
@@ -112,9 +121,3 @@ class Sampler:
         z = torch.stack(keys, dim=1).flatten(0, 1)
         block = Samples(z, ids[:, 1:].flatten(), self._head.mean_rows(z))
         return {name: value.cpu() for name, value in vars(block).items()}
-
-
-def chat_ids(tokenizer: Any, prompt: str) -> list[int]:
-    """A user's message in the model's chat template, up to where its answer begins."""
-    message = {"role": "user", "content": prompt}
-    return tokenizer.apply_chat_template([message], add_generation_prompt=True, return_dict=False)

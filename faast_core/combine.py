@@ -42,11 +42,13 @@ def merge(
     ledger, cards = check_mergeable(parents), [parent.card for parent in parents]
     statistics = Statistics(Sums.total(p.require_statistics().sums for p in parents), ledger)
     step = float(np.average([card.step for card in cards], weights=[card.size for card in cards]))
-    if (exact := all(card.exact for card in cards)) or engine.recipe.kind.by_row:
+    schedule = engine.pool.call(Worker.schedule, ledger.size)
+    if (exact := all(card.exact for card in cards)) or not schedule.adaptive:
         card, how = replace(cards[0], exact=exact), "is the parents' count-weighted mean"
         weights, report = _solved(engine, card, statistics, step, how, validation, seed)
         sums = "those of the pooled data" if exact else "added with the decay that they had"
-        report.notes.insert(0, f"Merged exactly: the sums are {sums}.")
+        note = f"Merged exactly: the sums are {sums}."
+        report.notes.insert(0, "Merged by interpolation." if schedule.averages else note)
         return weights, report
     mean = Sums.total(Sums(p.tensors).scaled(p.card.size / ledger.size) for p in parents)
     card = _derived(cards[0], size=ledger.size, step=step, exact=False, rounds=None)
@@ -61,8 +63,9 @@ def merge(
 def check_exact(weights: Weights) -> Statistics:
     if not weights.card.exact:
         raise FaastError(
-            "forgetting would not be exact, since these weights come from several rounds, a decay "
-            "or an approximate merge. Learn again without that data; --rounds 1 lets you forget."
+            "forgetting would not be exact, since these weights come from several rounds, a decay, "
+            "interpolation or an approximate merge. Learn again without that data; --rounds 1 "
+            "lets you forget."
         )
     return weights.require_statistics()
 
@@ -183,6 +186,6 @@ def _derived(card: Card, **changes: object) -> Card:
 
 def _check_alike(card: Card, other: Card) -> None:
     card.base.check(other.base)
-    for name in ("task", "method", "options"):
+    for name in ("task", "method", "options", "settings"):
         if (mine := getattr(card.recipe, name)) != (theirs := getattr(other.recipe, name)):
             raise FaastError(f"these weights differ in their {name}: {mine} and {theirs}.")

@@ -1,10 +1,11 @@
 """A pool of workers with its work folder: stage data, and score weights on it."""
 
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 
@@ -16,7 +17,7 @@ from faast_core.protocols import Report, Tensors
 from faast_core.staging import INDEX, Piece, Source, piece_number, size_of
 from faast_core.storage import Folder
 from faast_core.sums import Sums
-from faast_core.worker import LocalPool, Pool, Setup, Worker, write_state
+from faast_core.worker import LocalPool, Pool, Result, Setup, Worker, write_state
 
 _PIECE_BYTES = 2**25
 _PIECE_FILES = 1024
@@ -29,6 +30,8 @@ class Engine:
     pool: Pool
     setup: Setup
     work: Folder
+    left_out: Report = field(default_factory=Report)
+    """What staging has to tell of examples that are too long for the model."""
 
     def stage(self, split: str, sources: Sequence[Source], limit: int | None = None) -> pa.Table:
         """The index of the sources' first `limit` units, in the sources' order."""
@@ -45,11 +48,20 @@ class Engine:
             if limit is not None and size_of(list(indexes.values())) >= limit:
                 break
         ordered = [INDEX.empty_table(), *(indexes[i] for i in sorted(indexes))]
-        index = first(pa.concat_tables(ordered).combine_chunks(), limit)
-        if not len(index):
+        index = pa.concat_tables(ordered).combine_chunks()
+        fits = index["size"].to_numpy() > 0
+        note = f"{(~fits).sum():,} of {len(fits):,} {split} examples are too long for the model"
+        if not fits.all():
+            metrics = {f"too_long_{split}_examples": int((~fits).sum())}
+            self.left_out.update(Report(metrics, notes=[f"{note}, and were left out."]))
+        if not fits.any():
             names = ", ".join(source.name for source in sources[:3])
-            raise FaastError(f"the {split} data is empty: {names} holds no {self.setup.unit}.")
-        return index
+            raise FaastError(
+                f"{note}. Shorten them, or choose a model with a longer context."
+                if len(fits)
+                else f"the {split} data is empty: {names} holds no {self.setup.unit}."
+            )
+        return first(index.filter(fits), limit)
 
     def take(self, split: str, sources: Sequence[Source], limit: int | None, seed: int) -> pa.Table:
         """The index of at most `limit` units, as `within` chooses them."""
@@ -70,24 +82,30 @@ class Engine:
         index = self.stage("validation", sources, wanted * _VALIDATION_READ)
         return set_aside(index, wanted, seed)[0]
 
+    def map(
+        self, what: str, method: Callable[..., Result], index: pa.Table, *args: Any
+    ) -> list[Result]:
+        """method(worker, shard, work, *args) for each shard of the index, in order."""
+        parts, done = shards(index, self.setup.shard_sizes), {}
+        with Progress(what, size_of(index), self.setup.unit) as progress:
+            for i, result in self.pool.map(method, parts, self.work, *args):
+                done[i] = result
+                progress.advance(size_of(parts[i]))
+        return [done[i] for i in range(len(parts))]
+
     def evaluate(self, test: pa.Table, candidates: Sequence[Tensors]) -> list[Report]:
         """A report for each candidate, with the base model's figures as `base_...`."""
         states = [f"candidates/{i}" for i in range(len(candidates))]
         for state, weights in zip(states, candidates, strict=True):
             write_state(self.work, state, Sums(), weights)
-        parts, scores = shards(test, self.setup.shard_sizes), {}
-        with Progress("Evaluating", size_of(test), self.setup.unit) as progress:
-            for i, tables in self.pool.map(Worker.score, parts, self.work, states):
-                scores[i] = tables
-                progress.advance(size_of(parts[i]))
-        columns = zip(*(scores[i] for i in sorted(scores)), strict=True)
+        columns = zip(*self.map("Evaluating", Worker.score, test, states), strict=True)
         base, *reports = (
             self.pool.call(Worker.report, pa.concat_tables(tables), self.work, state)
             for tables, state in zip(columns, [None, *states], strict=True)
         )
         for report in reports:
             report.metrics |= {f"base_{name}": value for name, value in base.metrics.items()}
-            report.notes += base.notes
+            report.update(Report(notes=base.notes))
             report.metrics[f"test_{self.setup.unit}"] = size_of(test)
         return reports
 

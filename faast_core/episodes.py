@@ -3,12 +3,11 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-import numpy as np
 import pyarrow as pa
 from scipy import stats
 
-from faast_core.errors import FaastError
 from faast_core.methods.classes import ClassMethod
+from faast_core.plan import draw_shots
 from faast_core.protocols import Plot, Report
 from faast_core.tasks.accuracy import accuracy
 from faast_core.tasks.labels import Encoded
@@ -24,17 +23,8 @@ class Episodes:
     count: int = 1
     seed: int = 0
 
-    def __post_init__(self) -> None:
-        if min(self.shots, self.count) < 1 or self.seed < 0:
-            raise FaastError("shots and episodes must be at least 1, and the seed at least 0.")
-
     def supports(self, labels: Sequence[str]) -> Iterator[list[int]]:
-        """The rows that each episode learns. An episode does not depend on how many follow."""
-        _, index, counts = np.unique(labels, return_inverse=True, return_counts=True)
-        members = np.split(index.argsort(stable=True), counts.cumsum()[:-1])
-        for episode in range(self.count):
-            draw = np.random.default_rng([self.seed, episode])
-            yield [int(row) for rows in members for row in draw.permutation(rows)[: self.shots]]
+        return draw_shots(labels, self.shots, self.count, self.seed)
 
     def run(
         self, method: ClassMethod, train: Encoded, test: Encoded, supports: Sequence[list[int]] = ()
@@ -54,14 +44,18 @@ class Episodes:
         metrics = {"base_accuracy": base.metrics["accuracy"], "episodes": self.count}
         report.update(Report(metrics, notes=base.notes))
         if self.count > 1:
-            error = stats.sem([accuracy(table) for table in tables])
-            report.metrics["accuracy_ci95"] = float(stats.t.ppf(0.975, self.count - 1) * error)
+            report.metrics["accuracy_ci95"] = interval([accuracy(table) for table in tables])
         if small := int((train.classes()[1].bincount() < self.shots).sum()):
             report.notes.append(
                 f"{small} of the classes have fewer than {self.shots} examples; "
                 "each episode learned all that they have."
             )
         return report, scores
+
+
+def interval(scores: Sequence[float]) -> float:
+    """Half the width of their mean's 95% interval."""
+    return float(stats.t.ppf(0.975, len(scores) - 1) * stats.sem(scores))
 
 
 def accuracy_by_shots(method: ClassMethod, train: Encoded, test: Encoded, seed: int = 0) -> Plot:

@@ -6,12 +6,12 @@ from typing import Any
 
 import torch
 from huggingface_hub import ModelCard, ModelCardData
-from transformers import AutoModelForCausalLM
 
+from faast_core.dialogue import Dialogue
 from faast_core.errors import FaastError
 from faast_core.folding import HEAD, folded_head, require_foldable
 from faast_core.head import centred_rows, linear_head
-from faast_core.models import load_model, load_tokenizer
+from faast_core.models import load_language_model, load_tokenizer
 from faast_core.protocols import Report
 from faast_core.store import new_folder
 from faast_core.weights import Weights
@@ -25,13 +25,15 @@ def export(weights: Weights, folder: Path, form: str, allow_tied: bool = False) 
     base = weights.card.base
     with new_folder(folder) as draft:
         cpu = torch.device("cpu")
-        model, loaded = load_model(AutoModelForCausalLM, base.name, base.revision, cpu, "auto")
+        model, loaded = load_language_model(base.name, base.revision, cpu, "auto")
         base.check(loaded)
         if form == "lora":
             report = _write_adapter(model, weights, draft, allow_tied)
         else:
             report = _write_checkpoint(model, weights, draft)
-        load_tokenizer(base.name, base.revision).save_pretrained(draft)
+        (tokenizer := load_tokenizer(base.name, base.revision)).save_pretrained(draft)
+        if (recipe := weights.card.recipe).kind.by_row:
+            report.notes.append(Dialogue.of(model, tokenizer, recipe.options).usage)
         _model_card(weights, form, report).save(draft / "README.md")
         size = sum(file.stat().st_size for file in draft.glob("*.safetensors"))
     report.metrics["bytes"] = size
@@ -70,7 +72,8 @@ def _write_adapter(model: Any, weights: Weights, folder: Path, allow_tied: bool)
     up = centred_rows(head) @ (left * values)[:, :rank].float()  # E W^T = up @ right
     name = next(name for name, module in model.named_modules() if module is head)
     base = weights.card.base
-    config = LoraConfig(r=rank, lora_alpha=rank, target_modules=[name], task_type="CAUSAL_LM")
+    task = "SEQ_2_SEQ_LM" if model.config.is_encoder_decoder else "CAUSAL_LM"
+    config = LoraConfig(r=rank, lora_alpha=rank, target_modules=[name], task_type=task)
     with warnings.catch_warnings(action="ignore"):  # PEFT's own word on tied embeddings
         adapted = get_peft_model(model, config, revision=weights.card.recipe.revision)
     config.base_model_name_or_path = base.name

@@ -1,27 +1,39 @@
-"""Put fast weights into a stock model's head, and take them out again."""
+"""Put fast weights into a stock model, and take them out again."""
 
 from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 
+from faast_core import streams
 from faast_core.errors import FaastError
 from faast_core.head import centred_rows, linear_head
 from faast_core.protocols import Tensors
 
 HEAD = "head"
 """The name of W, which turns the head's input z into z + z W."""
+_MARK = "faast_attached"
 
 
 def adapted(z: Tensor, weights: Tensors) -> Tensor:
-    return z + z @ weights[HEAD].to(z) if weights else z
+    return z + z @ weights[HEAD].to(z) if HEAD in weights else z
+
+
+def require_attachable(weights: Tensors) -> None:
+    if len(weights) > len(streams.memories(weights)) + (HEAD in weights):
+        raise FaastError(
+            "these weights are a classifier's, and only a language model's go into a stock "
+            "model. Use them with `faast predict`, pyfunc or `Classifier.from_weights`."
+        )
 
 
 def require_foldable(weights: Tensors) -> None:
-    if set(weights) != {HEAD}:
+    require_attachable(weights)
+    if streams.memories(weights):
         raise FaastError(
-            "these weights are a classifier's, and only those on a language model's head go into "
-            "a stock model. Use them with `faast predict`, pyfunc or `Classifier.from_weights`."
+            "these weights cannot fold into a stock model: memories change the stream before a "
+            "norm, where the model has no matrix to take them in. Use `weights.attach(model)`, "
+            "`faast generate` or pyfunc, or learn with `--method residual` to export."
         )
 
 
@@ -36,27 +48,33 @@ class Attachment:
     """Weights on a model, until `detach()` or the end of a `with` block.
 
     The head gets a new parameter and the stock one is kept untouched, so tied input embeddings
-    do not change, the model runs at its usual speed, and detaching is exact.
+    do not change, the model runs at its usual speed, and detaching is exact. Memories are hooks.
     """
 
     def __init__(self, model: Any, weights: Tensors) -> None:
-        self._head = linear_head(model)
-        self._stock: Any = self._head.weight
-        self._head.weight = folded_head(self._head, weights)
-        vars(self._head.weight)["faast_attached"] = True
+        head = linear_head(model)
+        self._undo = streams.changed(model, weights)
+        if HEAD in weights:
+            self._undo.callback(_restore, head, head.weight)
+            head.weight = folded_head(head, weights)
+        vars(head)[_MARK] = True
+        self._undo.callback(vars(head).pop, _MARK)
 
     @staticmethod
     def require_free(model: Any) -> None:
-        if hasattr(linear_head(model).weight, "faast_attached"):
+        if hasattr(linear_head(model), _MARK):
             raise FaastError("this model has weights attached already. Detach those first.")
 
     def detach(self) -> None:
-        if self._stock is not None:
-            self._stock.data = self._stock.data.to(self._head.weight)  # the model may have moved
-            self._head.weight, self._stock = self._stock, None
+        self._undo.close()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self.detach()
+
+
+def _restore(head: nn.Linear, stock: Any) -> None:
+    stock.data = stock.data.to(head.weight)  # the model may have moved
+    head.weight = stock

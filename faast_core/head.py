@@ -51,7 +51,8 @@ def logit_scale(model: Any) -> float:
     ramp = torch.linspace(-128, 128, head.out_features).to(head.weight)
     ids = torch.zeros(1, 1, dtype=torch.long, device=ramp.device)
     with torch.no_grad(), head.register_forward_hook(lambda *_: ramp.clone()[None, None]):
-        logits = model(input_ids=ids).logits.float().flatten()
+        decoder = {"decoder_input_ids": ids} if model.config.is_encoder_decoder else {}
+        logits = model(input_ids=ids, **decoder).logits.float().flatten()
     scale = float(logits[-1] / 128)
     if len(logits) != len(ramp) or not torch.allclose(logits, scale * ramp.float(), 0.02, 1e-3):
         raise FaastError(

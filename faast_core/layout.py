@@ -12,6 +12,7 @@ WEIGHTS = "weights.safetensors"
 STATISTICS = "statistics"
 SUMS = f"{STATISTICS}/sums.safetensors"
 LEDGER = f"{STATISTICS}/ledger.safetensors"
+READOUT = f"{STATISTICS}/readout.safetensors"
 
 
 def damaged(path: Path, cause: str) -> FaastError:

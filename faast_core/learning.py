@@ -20,6 +20,9 @@ from faast_core.sums import Sums
 from faast_core.weights import Card, Statistics, Weights
 from faast_core.worker import Update, Worker, read_sums, read_weights, write_state
 
+_FINAL_METRICS = ("alpha", "interpolation_distance")
+"""The last round's value of these is the job's."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
@@ -62,8 +65,11 @@ def run_rounds(
         settings = replace(settings, rounds=settings.rounds or parent.card.rounds)
     plan, size = _plan(engine, data, settings, parent), size_of(data.train)
     old = parent.require_statistics() if parent else Statistics(Sums(), Ledger())
+    one_round, schedule = len(plan.rounds) == 1, plan.schedule
+    was_exact = parent is None or parent.card.exact
     # Sums that are the frozen model's alone stay so for one more round, solved from the start.
-    fresh = len(plan.rounds) == 1 and (parent is None or parent.card.exact)
+    fresh = not schedule.adaptive or (one_round and was_exact)
+    whole = schedule.decay == 1 or (one_round and parent is None)
     write_state(engine.work, "rounds/0", old.sums, parent.tensors if parent and not fresh else {})
     engine.pool.call(Worker.warm_up, size + old.ledger.size)
 
@@ -77,7 +83,10 @@ def run_rounds(
     seconds = time.perf_counter() - started
 
     step, report = history[-1]
-    report = Report({"rounds": len(history)}, report.plots | _loss_plot(history), report.notes)
+    kept = {name: value for name, value in report.metrics.items() if name in _FINAL_METRICS}
+    report = Report(
+        {"rounds": len(history), **kept}, report.plots | _loss_plot(history), report.notes
+    )
     if not any(taken for taken, _ in history):
         report.notes.append(
             "No step helped on held-out data, so nothing was learned. More data is needed."
@@ -89,7 +98,7 @@ def run_rounds(
         unit=engine.setup.unit,
         size=ledger.size,
         step=step,
-        exact=fresh and (parent is None or plan.decay == 1),
+        exact=fresh and was_exact and whole and not schedule.averages,
         rounds=settings.rounds,
     )
     return Learned(
@@ -140,7 +149,7 @@ def _rounds(
                     before=before,
                     after=after,
                     partial=reductions[number].run(before, progress),
-                    decay=plan.decay,
+                    decay=plan.schedule.decay,
                     held_out=plan.held_out,
                     joining=plan.joining,
                     older=older,

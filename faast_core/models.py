@@ -41,6 +41,26 @@ def load_model(
     return model.to(device).eval().requires_grad_(False), base
 
 
+def load_language_model(
+    name: str, revision: str | None, device: torch.device, dtype: torch.dtype | str
+) -> tuple[Any, Base]:
+    """A causal or an encoder-decoder model, whichever `name` is."""
+    commit = resolve_commit(name, revision)
+    two_sided = load_config(name, commit).is_encoder_decoder
+    auto = transformers.AutoModelForSeq2SeqLM if two_sided else transformers.AutoModelForCausalLM
+    return load_model(auto, name, commit, device, dtype)
+
+
+def load_config(name: str, revision: str | None) -> Any:
+    with loading(name):
+        return transformers.AutoConfig.from_pretrained(name, **pinned(name, revision))
+
+
+def context_length(model: Any, most: int) -> int:
+    """The tokens that the model reads at once, or `most` if that is fewer or it has no limit."""
+    return min(most, getattr(model.config, "max_position_embeddings", None) or most)
+
+
 def load_tokenizer(name: str, revision: str | None) -> Any:
     with loading(name):
         tokenizer = transformers.AutoTokenizer.from_pretrained(name, **pinned(name, revision))
@@ -48,6 +68,12 @@ def load_tokenizer(name: str, revision: str | None) -> Any:
     if len(tokenizer) <= len(tokenizer.all_special_ids):
         raise FaastError(f"{name} has no tokenizer. Save one beside the model.")
     return tokenizer
+
+
+def start_ids(tokenizer: Any) -> list[int]:
+    """The start token, if the tokenizer adds one. Its end token would close a prompt."""
+    start = tokenizer.bos_token_id
+    return [start] if tokenizer("a")["input_ids"][0] == start else []
 
 
 def fuse_activations(model: nn.Module) -> None:

@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
 
@@ -23,7 +24,7 @@ class Plan:
     """What the step size is searched on."""
     joining: pa.Table
     """Held-out examples that are learned once the step size is known: those of a single round."""
-    decay: float
+    schedule: Schedule
 
     @property
     def learned(self) -> pa.Table:
@@ -47,7 +48,7 @@ def deal(
     order = np.random.default_rng(seed).permutation(len(train))
     # Back in file order within a round, a shard reads few blocks.
     rounds = [shards(train.take(np.sort(p)), shard_sizes) for p in np.array_split(order, count)]
-    return Plan(rounds, held_out, aside if count == 1 else aside.slice(0, 0), schedule.decay)
+    return Plan(rounds, held_out, aside if count == 1 else aside.slice(0, 0), schedule)
 
 
 def shards(index: pa.Table, shard_sizes: tuple[int, int]) -> list[pa.Table]:
@@ -79,6 +80,15 @@ def set_aside(index: pa.Table, limit: int, seed: int) -> tuple[pa.Table, pa.Tabl
     fit = int(np.searchsorted(np.cumsum(index["size"].to_numpy()[order]), limit, side="right"))
     count = max(fit, min(limit, 1))
     return index.take(np.sort(order[:count])), index.take(np.sort(order[count:]))
+
+
+def draw_shots(labels: Sequence[str], shots: int, episodes: int, seed: int) -> Iterator[list[int]]:
+    """Rows for each episode, `shots` of each label. None depends on how many episodes follow."""
+    _, index, counts = np.unique(labels, return_inverse=True, return_counts=True)
+    members = np.split(index.argsort(stable=True), counts.cumsum()[:-1])
+    for episode in range(episodes):
+        draw = np.random.default_rng([seed, episode])
+        yield [int(row) for rows in members for row in draw.permutation(rows)[:shots]]
 
 
 def resized(index: pa.Table, sizes: np.ndarray) -> pa.Table:

@@ -20,8 +20,9 @@ Example = dict[str, Any]
 """A record, or part of one, made ready for the model, with fields that Arrow can store.
 
 `size` is its length in the task's unit; a budget may lower it, and the task then reads only that
-much. An example that can be forgotten on its own has a `key`, a hash of its content (see
-`ledger.content_key`). One without is recognised by its file's hash and its position there.
+much. An example that is too long for the model has only a `size` of 0. One that can be
+forgotten on its own has a `key`, a hash of its content (see `ledger.content_key`). One without is
+recognised by its file's hash and its position there.
 """
 
 States = Any
@@ -89,6 +90,10 @@ class Schedule:
     decay: float = 1.0
     held_out: int = 0
     """Set aside for the step search."""
+    adaptive: bool = False
+    """Whether sums depend on the weights so far. If not, those of any rounds can be added."""
+    averages: bool = False
+    """Whether sums depend on how the examples were grouped, so that none can be taken out."""
 
 
 class Task(Protocol):
@@ -102,10 +107,6 @@ class Task(Protocol):
 
     def prepare(self, records: Iterable[Record]) -> Iterator[Example]:
         """Turn the records of one file into examples, lazily and without running the model."""
-        ...
-
-    def encode(self, examples: Sequence[Example]) -> Iterator[States]:
-        """Run the frozen model, a batch at a time."""
         ...
 
     def score(self, examples: Sequence[Example], candidates: Sequence[Tensors]) -> list[pa.Table]:
@@ -124,6 +125,10 @@ class Method(Protocol):
 
     def warm_up(self, size: int) -> None:
         """Do what depends on the model and the corpus's size alone, before the clock starts."""
+        ...
+
+    def encode(self, examples: Sequence[Example]) -> Iterator[States]:
+        """Run the frozen model, a batch at a time."""
         ...
 
     def measure(self, states: Iterable[States], weights: Tensors) -> Sums: ...

@@ -1,5 +1,6 @@
 """Choose what a job learns from, checks its steps on and is tested on."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -9,7 +10,7 @@ import pyarrow as pa
 from faast_core.engine import Engine
 from faast_core.errors import FaastError
 from faast_core.ledger import Ledger
-from faast_core.plan import first, set_aside
+from faast_core.plan import draw_shots, first, set_aside
 from faast_core.protocols import Report, Tensors
 from faast_core.staging import Source, size_of
 from faast_core.weights import Weights
@@ -49,16 +50,40 @@ class Trial:
     """What is scored: the weights or, if they learned the test data too, the same without it."""
     findings: Report = field(default_factory=Report)
     """Figures that stand in the place of that one score's."""
+    others: dict[str, Tensors] = field(default_factory=dict)
+    """Weights to score beside them, by name."""
 
 
-class Study:
-    """What a job does around its learning. This one does nothing more."""
+@dataclass(frozen=True, kw_only=True)
+class Study(ABC):
+    """What a job does around its learning.
 
+    With `shots`, the weights are the first episode's, and the score is the mean of all.
+    """
+
+    shots: int | None = None
+    episodes: int = 1
+    baselines: bool = False
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        if self.episodes < 1 or (self.shots is not None and self.shots < 1):
+            raise FaastError("--shots and --episodes must be 1 or more.")
+        if self.episodes > 1 and not self.shots:
+            raise FaastError("--episodes needs --shots, the examples that an episode learns.")
+
+    @abstractmethod
     def prepare(self, engine: Engine, data: Selection) -> Selection:
-        return data
+        """What is to be learned."""
 
+    @abstractmethod
     def finish(self, engine: Engine, data: Selection, weights: Weights) -> Trial:
-        return Trial(data.test, weights.tensors)
+        """`data` is what `prepare` was given."""
+
+    def supports(self, data: Selection) -> list[list[int]]:
+        """Each episode's rows. Examples without labels are all of one class."""
+        labels = data.train["label"].fill_null("").to_pylist()
+        return list(draw_shots(labels, self.shots or 1, self.episodes, self.seed))
 
 
 def select(

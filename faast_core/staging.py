@@ -65,7 +65,9 @@ def stage(task: Task, piece: Piece, work: Folder) -> pa.Table:
             records = _hashed(source.records(), digest)
             for example in task.prepare(records):
                 row = {name: example.get(name) for name in ("size", "key", "label")}
-                own.append(row | {"source": position} | blocks.add(example))
+                own.append(
+                    row | {"source": position} | (blocks.add(example) if row["size"] else {})
+                )
                 total += example["size"]
                 if piece.limit is not None and total >= piece.limit:
                     break
@@ -92,8 +94,8 @@ def restage(
     return table_from_bytes(work.read(marker))
 
 
-def piece_number(split: str, number: int) -> int:
-    return content_key(f"{split} {number}".encode()) % 2**63
+def piece_number(split: str, which: object) -> int:
+    return content_key(f"{split} {which}".encode()) % 2**63
 
 
 def read_examples(work: Folder, index: pa.Table) -> list[Example]:

@@ -4,7 +4,7 @@ import hashlib
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import safetensors.numpy
@@ -13,7 +13,17 @@ import safetensors.torch
 from faast_core.base import Base
 from faast_core.catalog import Recipe
 from faast_core.errors import FaastError, first_line
-from faast_core.layout import CARD, FORMAT, LEDGER, STATISTICS, SUMS, WEIGHTS, damaged, read_fields
+from faast_core.layout import (
+    CARD,
+    FORMAT,
+    LEDGER,
+    READOUT,
+    STATISTICS,
+    SUMS,
+    WEIGHTS,
+    damaged,
+    read_fields,
+)
 from faast_core.ledger import Ledger
 from faast_core.storage import replacing
 from faast_core.sums import Sums
@@ -32,14 +42,16 @@ def new_folder(folder: Path) -> Iterator[Path]:
 
 
 def save(weights: Weights, folder: Path) -> None:
+    card = asdict(weights.card)
+    readout = card["recipe"].pop("readout")
     files = {WEIGHTS: safetensors.torch.save(weights.tensors)}
     if weights.statistics:
         files[SUMS] = weights.statistics.sums.to_bytes()
         files[LEDGER] = safetensors.numpy.save(vars(weights.statistics.ledger))
+        if readout:
+            files[READOUT] = readout
     hashes = {name: hashlib.sha256(data).hexdigest() for name, data in files.items()}
-    files[CARD] = json.dumps(
-        {"format_version": FORMAT, "sha256": hashes, **asdict(weights.card)}
-    ).encode()
+    files[CARD] = json.dumps({"format_version": FORMAT, "sha256": hashes, **card}).encode()
     with new_folder(folder) as draft:
         for name, data in files.items():
             (draft / name).parent.mkdir(exist_ok=True)
@@ -70,4 +82,6 @@ def load(folder: str | Path) -> Weights:
     if (folder / STATISTICS).exists():
         ledger = Ledger(**safetensors.numpy.load(read(LEDGER)))
         statistics = Statistics(Sums.from_bytes(read(SUMS)), ledger)
+        if READOUT in hashes:
+            card = replace(card, recipe=replace(card.recipe, readout=read(READOUT)))
     return Weights(card, safetensors.torch.load(read(WEIGHTS)), statistics)

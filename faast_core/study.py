@@ -1,18 +1,22 @@
 """A classification job around its learning: encode once, then episodes, baselines and curves."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from faast_core.engine import Engine
-from faast_core.errors import FaastError
-from faast_core.plan import set_aside, shards
-from faast_core.progress import Progress
+from faast_core.plan import set_aside
 from faast_core.protocols import Report
 from faast_core.selection import Selection, Study, Trial
-from faast_core.staging import piece_number, read_examples, restage
+from faast_core.staging import (
+    piece_number,
+    read_examples,
+    restage,
+    table_from_bytes,
+    table_to_bytes,
+)
 from faast_core.storage import Folder
 from faast_core.sums import Sums
 from faast_core.tasks.linear import check_names
@@ -22,26 +26,12 @@ from faast_core.worker import Worker, read_sums, read_weights, write_state
 _MOST_FOR_THE_CURVE = 10_000
 
 
-@dataclass(frozen=True, kw_only=True)
 class LabelStudy(Study):
-    """With `shots`, the weights are the first episode's, and the score is the mean of all."""
-
-    shots: int | None = None
-    episodes: int = 1
-    baselines: bool = False
-    seed: int = 0
-
-    def __post_init__(self) -> None:
-        if self.episodes < 1 or (self.shots is not None and self.shots < 1):
-            raise FaastError("--shots and --episodes must be 1 or more.")
-        if self.episodes > 1 and not self.shots:
-            raise FaastError("--episodes needs --shots, the examples of each class in an episode.")
-
     def prepare(self, engine: Engine, data: Selection) -> Selection:
         indexes = [data.seen] if data.test is None else [data.seen, data.test]
         check_names(pa.concat_tables(indexes)["label"].unique().to_pylist())  # before any encoding
         if self.shots:
-            train = _encoded(engine, "first", data.train.take(sorted(self._supports(data)[0])))
+            train = _encoded(engine, "first", data.train.take(sorted(self.supports(data)[0])))
         else:
             train = _encoded(engine, "train", data.train)
             if data.test is not None and _holds_out(data):
@@ -53,7 +43,7 @@ class LabelStudy(Study):
             return Trial(None, weights.tensors)
         test, tensors, notes = _encoded(engine, "test", data.test), weights.tensors, []
         if self.shots:
-            supports = self._supports(data)
+            supports = self.supports(data)
             first = np.sort(supports[0])
             rest = np.setdiff1d(np.concatenate(supports), first)
             parts = {"first": data.train.take(first), "rest": data.train.take(rest)}
@@ -72,12 +62,6 @@ class LabelStudy(Study):
         findings = engine.pool.call(_examine, self, train, test, supports, engine.work)
         return Trial(test, tensors, replace(findings, notes=notes + findings.notes))
 
-    def _supports(self, data: Selection) -> list[list[int]]:
-        from faast_core.episodes import Episodes
-
-        episodes = Episodes(self.shots or 1, self.episodes, self.seed)
-        return list(episodes.supports(data.train["label"].to_pylist()))
-
 
 def _holds_out(data: Selection) -> bool:
     return len(data.seen) > len(data.train)
@@ -87,25 +71,24 @@ def _encoded(engine: Engine, name: str, index: pa.Table) -> pa.Table:
     """The same index, of examples that hold their keys. A name is encoded only once."""
     if not len(index):
         return index
-    parts = shards(index, engine.setup.shard_sizes)
-    items = [(piece_number(f"encoded {name}", i), part) for i, part in enumerate(parts)]
-    done = {}
-    with Progress("Encoding", len(index), "examples") as progress:
-        for i, part in engine.pool.map(_encode, items, engine.work):
-            done[i] = part
-            progress.advance(len(part))
-    return pa.concat_tables([done[i] for i in range(len(parts))])
+    marker = f"encoded/{name}"
+    if not engine.work.has(marker):
+        encoded = pa.concat_tables(engine.map("Encoding", _encode, index, name))
+        engine.work.write(marker, table_to_bytes(encoded))
+    return table_from_bytes(engine.work.read(marker))
 
 
 # The rest runs on a worker, whose task is a `LabelsTask` and whose method a `ClassMethod`.
 
 
-def _encode(worker: Any, item: tuple[int, pa.Table], work: Folder) -> pa.Table:
+def _encode(worker: Any, shard: pa.Table, work: Folder, name: str) -> pa.Table:
     def with_keys(examples: list[Any]) -> list[Any]:
         with worker.device_lock:
             return list(worker.task.with_keys(examples))
 
-    return restage(with_keys, item[1], item[0], work)
+    return restage(
+        with_keys, shard, piece_number(f"encoded {name}", shard.slice(0, 1).to_pylist()), work
+    )
 
 
 def _solve_without(worker: Worker, test: pa.Table, work: Folder) -> None:

@@ -10,7 +10,7 @@ import safetensors.torch
 from faast_core.base import Base
 from faast_core.catalog import Recipe
 from faast_core.errors import FaastError
-from faast_core.folding import Attachment, require_foldable
+from faast_core.folding import Attachment, require_attachable
 from faast_core.ledger import Ledger
 from faast_core.protocols import Tensors
 from faast_core.sums import Sums
@@ -58,7 +58,7 @@ class Weights:
 
     def attach(self, model: Any) -> Attachment:
         """Adapt a stock transformers model in place, until `detach()` or the `with` block ends."""
-        require_foldable(self.tensors)
+        require_attachable(self.tensors)
         Attachment.require_free(model)
         self.card.base.check(Base.of(model, model.name_or_path, None))
         return Attachment(model, self.tensors)

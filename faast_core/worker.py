@@ -74,7 +74,7 @@ class Worker:
         name, index = shard
         examples, weights = staging.read_examples(work, index), read_weights(work, state)
         with self.device_lock:
-            sums = self.method.measure(self.task.encode(examples), weights)
+            sums = self.method.measure(self.method.encode(examples), weights)
         if not sums.is_finite():
             raise FaastError(NON_FINITE)
         work.write(name, sums.to_bytes())
@@ -118,7 +118,7 @@ class Worker:
             return []
         key = fingerprint(index)
         if key not in self._held_out:
-            self._held_out[key] = list(self.task.encode(staging.read_examples(work, index)))
+            self._held_out[key] = list(self.method.encode(staging.read_examples(work, index)))
         return self._held_out[key]
 
 

@@ -12,7 +12,7 @@ def merge(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("uris", nargs="+", metavar="uri", help=options.URI_HELP)
     parser.add_argument("--name", required=True, help="registered model name")
     options.add_checks(parser, "tokens", "examples")
-    options.add_reading(parser, "text", "image", "label")
+    options.add_reading(parser, *options.ROLES)
 
     def act(args: argparse.Namespace) -> dict[str, Any]:
         from pipelines import operations
@@ -30,7 +30,7 @@ def forget(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--purge", action="store_true", help="delete older versions that hold it")
     parser.add_argument("--yes", action="store_true", help="purge without asking")
     options.add_checks(parser, "tokens", "examples")
-    options.add_reading(parser, "text", "image", "label")
+    options.add_reading(parser, *options.ROLES)
     options.add_compute(parser)
 
     def act(args: argparse.Namespace) -> dict[str, Any]:

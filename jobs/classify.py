@@ -27,16 +27,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--preset", choices=_PRESETS, help="the data, model and prompt of one of the paper's tasks")
     add("--prompt", help="wraps each text at {text} or, for photos, each label at {label}")
     add("--label-words", nargs="+", metavar="LABEL=WORDS", help="what the model reads for a label")
-    add("--shots", type=int, metavar="K", help="learn K examples of each class")
-    add("--episodes", type=int, default=1, metavar="N", help="report the mean of N draws of shots")
-    add("--baselines", action="store_true", help="also score other methods on the same keys")
+    options.add_shots(parser, "learn K examples of each class", "score other methods on the keys")
     options.add_learning(parser, "labelled-texts", "examples")
     options.add_reading(parser, "text", "image", "label")
     shell.action(parser, learn)
 
 
 def learn(args: argparse.Namespace) -> dict[str, Any]:
-    from faast_core.study import LabelStudy
     from pipelines.run import run_job
 
     preset_data = args.preset and not args.data
@@ -44,20 +41,19 @@ def learn(args: argparse.Namespace) -> dict[str, Any]:
         setattr(args, name, getattr(args, name) or value)
     if not args.data:
         raise FaastError("give --data or --preset.")
-    if args.start and (args.shots or args.baselines):
-        raise FaastError("--shots and --baselines start from nothing, so cannot go with --from.")
     if not all("=" in pair for pair in args.label_words or ()):
         raise FaastError("--label-words takes pairs, such as pos=positive neg=negative.")
+    if args.readout and args.method in (None, "paper"):
+        args.method = "memories"
+    if args.method == "memories" and not (args.model or args.readout or args.start):
+        args.model = KINDS["text"].model
     inputs = options.inputs(args, local_name=args.preset if preset_data else None)
     inputs = replace(inputs, blind_test=inputs.local_name == "sst2")  # its labels are all -1
     job = options.job(
         args, args.preset or "classify", ("labelled-images", "labelled-texts"), inputs
     )
     words = dict(pair.split("=", 1) for pair in args.label_words or ())
-    study = LabelStudy(
-        shots=args.shots, episodes=args.episodes, baselines=args.baselines, seed=args.seed
-    )
-    job = replace(job, options={"prompt": args.prompt, "label_words": words}, study=study)
+    job = replace(job, options={"prompt": args.prompt, "label_words": words})
     return shell.summarise(run_job(job, shell.STARTED))
 
 

@@ -3,12 +3,15 @@
 import argparse
 from typing import NoReturn
 
-from jobs import changing, classify, head, shell, text, using, wikitext
+from jobs import changing, classify, head, iwslt, pairs, readout, shell, text, using, wikitext
 
 _COMMANDS: dict[str, shell.Configure] = {
     "text": text.configure,
     "wikitext": wikitext.configure,
+    "readout": readout.configure,
     "classify": classify.configure,
+    "pairs": pairs.configure,
+    "iwslt": iwslt.configure,
     "show": using.show,
     "evaluate": using.evaluate,
     "generate": using.generate,

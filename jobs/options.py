@@ -4,16 +4,18 @@ import argparse
 from typing import TYPE_CHECKING, Any
 
 from faast_core.catalog import KINDS
+from faast_core.errors import FaastError
 from jobs import shell
 
 if TYPE_CHECKING:
     from pipelines.inputs import Inputs
     from pipelines.operations import Request
-    from pipelines.run import Job
+    from pipelines.run import Job, Limits
     from pipelines.session import Compute
 
 DATA_HELP = "file, folder, glob, URL, or Hub id as owner/name[:config]"
 URI_HELP = "models:/NAME/VERSION, models:/NAME@ALIAS or a folder"
+ROLES = "text", "image", "label", "prompt", "response"
 ALL = 0
 """What `all` parses to."""
 
@@ -32,6 +34,31 @@ def seed(text: str) -> int:
     return int(text)
 
 
+def count(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
+    return int(text)
+
+
+def alpha(text: str) -> float | str:
+    if text.lower() == "auto":
+        return "auto"
+    if not text.replace(".", "", 1).isdecimal() or not float(text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number above 0, nor `auto`")
+    return float(text)
+
+
+def add_rounds(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--rounds", type=int, help="default: 8; with 1, merge and forget are exact")
+
+
+def add_shots(parser: argparse.ArgumentParser, shots: str, baselines: str) -> None:
+    add = parser.add_argument
+    add("--shots", type=int, metavar="K", help=shots)
+    add("--episodes", type=int, default=1, metavar="N", help="report the mean of N draws of shots")
+    add("--baselines", action="store_true", help=f"to compare, also {baselines}")
+
+
 def add_reading(parser: argparse.ArgumentParser, *roles: str) -> None:
     for role in roles:
         parser.add_argument(f"--{role}-column", metavar="NAME", help="if its name is not obvious")
@@ -43,7 +70,22 @@ def add_test(parser: argparse.ArgumentParser, *units: str) -> None:
         parser.add_argument(
             f"--max-test-{unit}", dest="test_limit", type=limit, metavar="N", help="or `all`"
         )
+    add_seed(parser)
+
+
+def add_seed(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--seed", type=seed, default=0, help="for shuffling and drawing")
+
+
+def add_fraction(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--fraction", type=float, help="learn this share of the documents")
+
+
+def add_model(parser: argparse.ArgumentParser, unit: str) -> None:
+    add = parser.add_argument
+    add("--model", help="Hub id or folder")
+    add("--name", help="registered model name (default: JOB-MODEL)")
+    add(f"--max-{unit}", dest="limit", type=limit, metavar="N", help="or `all`")
 
 
 def add_checks(parser: argparse.ArgumentParser, *units: str) -> None:
@@ -55,15 +97,17 @@ def add_checks(parser: argparse.ArgumentParser, *units: str) -> None:
 
 def add_learning(parser: argparse.ArgumentParser, task: str, unit: str) -> None:
     """What every learning job takes, besides its data."""
+    add_model(parser, unit)
     add = parser.add_argument
-    add("--model", help="Hub id or folder")
     add("--method", choices=KINDS[task].methods, help="default: the first")
-    add("--name", help="registered model name (default: JOB-MODEL)")
     add("--from", dest="start", metavar="URI", help="continue from these weights")
     add("--decay", type=float, help="factor on the old sums at each round's start")
-    add(f"--max-{unit}", dest="limit", type=limit, metavar="N", help="or `all`")
     add_checks(parser, unit)
     add_compute(parser)
+    add = parser.add_argument_group("--method paper").add_argument
+    add("--alpha", type=alpha, help="the cutoff is N^-alpha; default: 0.8; or `auto`")
+    add("--readout", metavar="URI", help="from `faast readout`, for memories in the middle layers")
+    add("--increments", choices=("exact", "interpolated"), help="default: exact")
 
 
 def add_compute(parser: argparse.ArgumentParser) -> None:
@@ -77,7 +121,7 @@ def inputs(args: argparse.Namespace, local_name: str | None = None) -> "Inputs":
     given = vars(args)
     columns = {k.removesuffix("_column"): v for k, v in given.items() if k.endswith("_column")}
     named: dict[str, Any] = {
-        name: given.get(name) for name in ("data", "validation", "test", "encoding")
+        name: given.get(name) for name in ("data", "validation", "test", "encoding", "fraction")
     }
     return Inputs(**named, columns=columns, local_name=local_name)
 
@@ -100,6 +144,20 @@ def request(args: argparse.Namespace) -> "Request":
     )
 
 
+def cpu_limits(args: argparse.Namespace, sizes: tuple[int, int] | None) -> "Limits | None":
+    """A preset's budgets for a machine with no GPU, unless the user gave a limit."""
+    from pipelines.run import Limits
+
+    return Limits(*sizes) if sizes and args.limit is None and args.test_limit is None else None
+
+
+def _study(args: argparse.Namespace) -> dict[str, Any]:
+    given = {k: v for k, v in vars(args).items() if k in ("shots", "episodes", "baselines", "seed")}
+    if args.start and (given.get("shots") or given.get("baselines")):
+        raise FaastError("--shots and --baselines start from nothing, so cannot go with --from.")
+    return given
+
+
 def job(args: argparse.Namespace, title: str, tasks: tuple[str, ...], data: "Inputs") -> "Job":
     from faast_core.learning import Settings
     from pipelines.run import Job, Limits
@@ -109,7 +167,10 @@ def job(args: argparse.Namespace, title: str, tasks: tuple[str, ...], data: "Inp
         tasks=tasks,
         inputs=data,
         model=args.model,
-        method=args.method,
+        method=args.method or ("paper" if args.readout else None),
+        tuning={"alpha": args.alpha, "increments": args.increments},
+        readout=args.readout,
+        study=_study(args),
         name=args.name,
         start=args.start,
         settings=Settings(rounds=vars(args).get("rounds"), decay=args.decay, seed=args.seed),

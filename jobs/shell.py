@@ -21,6 +21,7 @@ STARTED = time.monotonic()
 Configure = Callable[[argparse.ArgumentParser], None]
 """Adds an entry point's options, and sets `action` to the function that takes them."""
 
+_PLAIN_METRICS = "bleu_p_value", "alpha", "interpolation_distance", "loss"
 _QUIET_LIBRARIES = {
     "TRANSFORMERS_VERBOSITY": "error",
     "DATASETS_VERBOSITY": "error",
@@ -103,6 +104,7 @@ def summarise(result: "Result") -> dict[str, Any]:
         elif name.startswith("baseline/"):
             _, baseline, figure = name.split("/")
             rows[baseline] = f"{rows.get(baseline, '')}{figure} {after:<10.4g}"
+    rows |= {name: f"{metrics[name]:.3g}" for name in _PLAIN_METRICS if name in metrics}
     if "drift" in metrics:
         rows["drift"] = f"{metrics['drift']:+.1%} perplexity on general text"
     for unit in ("tokens", "examples"):

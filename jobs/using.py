@@ -7,10 +7,10 @@ from typing import Any
 from jobs import options, shell
 
 _GENERATION = {
-    "max_new_tokens": (int, "default: 64"),
+    "max_new_tokens": (int, "default: 64, or for pairs that of the job"),
     "temperature": (float, "default: 0, which is greedy"),
     "top_p": (float, "default: 1"),
-    "num_beams": (int, "default: 1"),
+    "num_beams": (int, "default: 1, or for pairs that of the job"),
     "repetition_penalty": (float, "default: 1"),
     "seed": (int, "for sampling"),
 }
@@ -42,7 +42,7 @@ def evaluate(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("uri", help=options.URI_HELP)
     parser.add_argument("--data", required=True, help=f"{options.DATA_HELP}; its test split if any")
     options.add_test(parser, "tokens", "examples")
-    options.add_reading(parser, "text", "image", "label")
+    options.add_reading(parser, *options.ROLES)
     options.add_compute(parser)
 
     def act(args: argparse.Namespace) -> dict[str, Any]:
@@ -55,17 +55,19 @@ def evaluate(parser: argparse.ArgumentParser) -> None:
 
 
 def generate(parser: argparse.ArgumentParser) -> None:
-    """Stream a continuation of a prompt."""
+    """Stream a continuation of a prompt, or a response to it."""
     parser.add_argument("uri", help=options.URI_HELP)
     parser.add_argument("prompt")
     _add_generation(parser)
 
     def act(args: argparse.Namespace) -> dict[str, Any]:
-        from faast_core.generation import Generator
+        from faast_core.folding import require_attachable
         from pipelines.registry import fetch
 
         weights, uri = fetch(args.uri)
-        response = Generator(weights).stream(args.prompt, **_parameters(args))
+        require_attachable(weights.tensors)
+        generator = weights.card.recipe.kind.predictor_class()(weights)
+        response = generator.stream(args.prompt, **_parameters(args))
         return {"model_uri": uri, "response": response}
 
     shell.action(parser, act, prints_data=True)

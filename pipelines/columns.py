@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from faast_core.catalog import Kind
 from faast_core.errors import FaastError
 
 
@@ -21,6 +22,7 @@ class Column:
     """Any of these, the first for choice, whatever their case."""
     given: bool = False
     """Whether the user named it."""
+    optional: bool = False
 
     def find(self, header: Sequence[str]) -> list[int]:
         """The positions that bear the best name."""
@@ -31,16 +33,22 @@ class Column:
         return []
 
 
-def wanted(usual: dict[str, tuple[str, ...]], given: dict[str, str | None]) -> tuple[Column, ...]:
-    """A column for each role, by the name that the user gave or else by the usual ones."""
-    return tuple(
+def wanted(kind: Kind, given: dict[str, str | None]) -> tuple[Column, ...]:
+    """A column for each role, by the name that the user gave or else by the usual ones.
+
+    Optional ones are looked for only if the user named none, and so did not say what to read.
+    """
+    columns = [
         Column(role, (name,), given=True) if (name := given.get(role)) else Column(role, names)
-        for role, names in usual.items()
-    )
+        for role, names in kind.columns.items()
+    ]
+    if not any(column.given for column in columns):
+        columns += [Column(role, names, optional=True) for role, names in kind.optional.items()]
+    return tuple(columns)
 
 
 def positions(columns: Sequence[Column], header: Sequence[str], where: str) -> dict[str, int]:
-    """Each role's position in the header."""
+    """Each role's position in the header. A column that suits two roles goes to the first."""
     found = {}
     for column in columns:
         matches, option = column.find(header), f"--{column.role}-column"
@@ -49,7 +57,7 @@ def positions(columns: Sequence[Column], header: Sequence[str], where: str) -> d
                 f"{where} has {len(matches)} columns named {header[matches[0]].strip()!r}. "
                 f"Rename one, or give its exact name with {option}."
             )
-        if not matches:
+        if not matches and not column.optional:
             # A file with no header has data where the names should be: quote only short cells.
             names = ", ".join(repr(c) if len(c) <= 30 else "..." for c in header[:20] if c)
             what = f"column {column.names[0]!r}" if column.given else f"{column.role} column"
@@ -58,7 +66,8 @@ def positions(columns: Sequence[Column], header: Sequence[str], where: str) -> d
                 f"Name the right one with {option}.",
                 column.role,
             )
-        found[column.role] = matches[0]
+        if matches and matches[0] not in found.values():
+            found[column.role] = matches[0]
     return found
 
 

@@ -1,9 +1,10 @@
 """A file of the user's, and its bytes, text and lines."""
 
 import io
+import tarfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 from typing import IO, Any
 
@@ -31,8 +32,20 @@ class Reading:
     by_row: bool
     """Whether each record stands alone. If not, plain text is one running text."""
 
+    @property
+    def required(self) -> list[Column]:
+        return [column for column in self.columns if not column.optional]
+
     def wants(self, role: str) -> bool:
         return any(column.role == role for column in self.columns)
+
+
+@dataclass(frozen=True)
+class Member:
+    """Where a file lies inside a tar."""
+
+    name: str
+    offset: int
 
 
 @dataclass(frozen=True)
@@ -44,16 +57,21 @@ class File:
     stamp: str
     """Changes whenever the content does."""
     reading: Reading
+    member: Member | None = field(default=None, kw_only=True)
 
     @property
     def name(self) -> str:
-        return redacted(self.url)
+        return redacted(self.url) + (f"/{self.member.name}" if self.member else "")
 
     @contextmanager
     def open(self) -> Iterator[Any]:
         fs, path = filesystem(self.url)
         codec = _CODECS.get(PurePosixPath(self.name).suffix.lower())
         with fs.open(path, "rb") as raw:
+            if self.member:
+                entry = tarfile.TarInfo()
+                entry.offset_data, entry.size = self.member.offset, self.bytes
+                raw = tarfile.TarFile(fileobj=raw).extractfile(entry)
             yield pa.CompressedInputStream(raw, codec) if codec else raw
 
     @contextmanager

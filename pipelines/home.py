@@ -12,6 +12,12 @@ def faast_home() -> Path:
     return Path(home).expanduser().absolute()
 
 
+def local_copy(name: str) -> Path | None:
+    """The data set of this name in FAAST_DATA, if it is there."""
+    copies = os.environ.get("FAAST_DATA")
+    return (Path(copies) / name).resolve() if copies and (Path(copies) / name).is_dir() else None
+
+
 def redacted(text: str) -> str:
     """The text without the credentials and query strings of any URLs in it."""
     text = re.sub(r"(?<=://)[^/\s]*@", "", text)

@@ -20,27 +20,35 @@ class Inputs:
     columns: dict[str, str | None] = field(default_factory=dict)
     """The column that the user named for each field."""
     encoding: str | None = None
+    fraction: float | None = None
+    """The share of the training documents that is read."""
     local_name: str | None = None
     """What a copy of `data` is called in FAAST_DATA."""
     blind_test: bool = False
     """Whether the test split of `data` comes without answers, and so is of no use."""
 
+    def __post_init__(self) -> None:
+        if self.fraction is not None and not 0 < self.fraction <= 1:
+            raise FaastError(f"--fraction must be above 0 and at most 1, not {self.fraction}.")
+
     @property
-    def arguments(self) -> dict[str, str | None]:
+    def arguments(self) -> dict[str, object]:
         named = {f"{role}_column": name for role, name in self.columns.items()}
-        return {"data": self.data, "validation": self.validation, "test": self.test, **named}
+        return {k: vars(self)[k] for k in ("data", "validation", "test", "fraction")} | named
 
     def files(self, argument: str | None, kind: Kind) -> Data:
         """An argument's files. Each split's first record is read, to fail before any work."""
         if argument is None:
             return Data()
-        reading = Reading(wanted(kind.columns, self.columns), self._codec(), kind.by_row)
+        reading = Reading(wanted(kind, self.columns), self._codec(), kind.by_row)
         data = find(argument, reading, self.local_name if argument == self.data else None)
         if argument == self.data and self.blind_test:
             data = replace(data, test=[])
         for files in vars(data).values():
             if files and not any(next(file.records(), None) for file in files):
                 raise FaastError(f"{files[0].name} is empty. Give data with something in it.")
+        if argument == self.data and self.fraction:
+            data = replace(data, train=[replace(f, fraction=self.fraction) for f in data.train])
         return data
 
     def splits(self, kind: Kind) -> Splits:

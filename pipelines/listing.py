@@ -10,6 +10,7 @@ from typing import Any
 from faast_core.errors import FaastError
 from faast_core.progress import log
 from faast_core.storage import filesystem, sibling_url
+from pipelines.archives import talks, tar_members
 from pipelines.columns import Missing
 from pipelines.files import Reading, format_of
 from pipelines.formats import PHOTO_SUFFIXES, TABLES, TEXT_SUFFIXES
@@ -42,7 +43,7 @@ def _file(url: str, info: dict[str, Any], reading: Reading, label: str | None) -
 def listed(argument: str, reading: Reading) -> Splits:
     fs, path = filesystem(argument)
     if fs.isfile(path):
-        return {"train": [one_file(argument, reading)]}
+        return _unpacked({"train": [one_file(argument, reading)]})
     in_folder = fs.isdir(path)
     found = fs.find(path, detail=True) if in_folder else fs.glob(path, detail=True)
     root = path if in_folder else re.split(r"[^/]*[*?[]", path)[0]
@@ -51,7 +52,7 @@ def listed(argument: str, reading: Reading) -> Splits:
         for name, info in sorted(found.items())
         if info["type"] != "directory"
     }
-    visible = [n for n, parts in paths.items() if not any(p.startswith(_HIDDEN) for p in parts)]
+    visible = [name for name, parts in paths.items() if _visible(parts)]
 
     def file(name: str, label: str | None = None) -> DataFile:
         return _file(sibling_url(argument, name), found[name], reading, label)
@@ -81,7 +82,32 @@ def listed(argument: str, reading: Reading) -> Splits:
     for split in {"validation", "test"} & splits.keys() if None in splits else ():
         names = ", ".join(file.name for file in splits[split][:3])
         say(f"Taken as the {split} split, by name, and not learned: {names}")
-    return {split or "train": files for split, files in splits.items()}
+    return _unpacked({split or "train": files for split, files in splits.items()})
+
+
+def _unpacked(splits: Splits) -> Splits:
+    """Archives replaced by the data in them, which may name its own splits."""
+    found: Splits = {}
+    for split, file in ((split, file) for split, files in splits.items() for file in files):
+        inside = {split: [file]}
+        if file.name.lower().endswith(".zip"):
+            inside = talks(file)
+        elif format_of(file.name) == ".tar":
+            inside, members = {}, tar_members(file)
+            visible = [n for n in sorted(members) if _visible(PurePosixPath(n).parts)]
+            names, whole = _chosen(visible, file.reading, True, members.__getitem__)
+            if whole or not names:
+                raise FaastError(f"{file.name} holds no tables or text. Unpack it.")
+            for name in names:
+                own = _split(PurePosixPath(name).parts) if split == "train" else None
+                inside.setdefault(own or split, []).append(members[name])
+        for own, files in inside.items():
+            found.setdefault(own, []).extend(files)
+    return found
+
+
+def _visible(parts: tuple[str, ...]) -> bool:
+    return not any(part.startswith(_HIDDEN) for part in parts)
 
 
 def _chosen(
@@ -97,7 +123,10 @@ def _chosen(
     else:
         others = [name for name in names if format_of(name) not in TABLES]
     if not reading.by_row:
-        return sorted(tables + others), False
+        # A tar beside other data is most likely the same data, packed.
+        return sorted(tables + others) or [n for n in names if n.endswith(".tar")], False
+    if reading.wants("response"):
+        return tables or [n for n in names if n.endswith((".zip", ".tar"))], False
     # A table that has the columns is the data, and photos beside it are read through its paths.
     if tables and (not others or any(_has_columns(file(name)) for name in tables)):
         return tables, False

@@ -34,6 +34,7 @@ def evaluate(uri: str, request: Request, compute: Compute) -> Result:
         weights.card.base.check(engine.setup.base)
         test = engine.take("test", files, request.test_limit, request.seed)
         (report,) = engine.evaluate(test, [weights.tensors])
+        report.update(engine.left_out)
     return Result(model_uri=uri, metrics=report.metrics, notes=report.notes)
 
 

@@ -28,7 +28,8 @@ def package(weights: Weights, folder: Path) -> None:
     installed = {found.name.lower().replace("_", "-") for found in distributions()}
     needed = [*_REQUIREMENTS, *(name for name in predictor.requirements if name in installed)]
     example = pd.DataFrame([predictor.example])
-    signature = infer_signature(example, pd.DataFrame([predictor.outputs]), predictor.parameters)
+    outputs = pd.DataFrame([predictor.outputs])
+    signature = infer_signature(example, outputs, weights.card.recipe.parameters())
     mlflow.pyfunc.save_model(
         str(folder / MODEL),
         python_model=str(Path(__file__).with_name("served.py")),

@@ -32,6 +32,12 @@ class Shape:
     """For each worker, as are `gpus`."""
     gpus: int
 
+    @property
+    def variables(self) -> dict[str, str]:
+        """The environment of a process that runs the model."""
+        threads = dict.fromkeys(("OMP_NUM_THREADS", "RAYON_NUM_THREADS"), str(max(1, self.cpus)))
+        return ALLOCATOR | threads | ({} if self.gpus else {"CUDA_VISIBLE_DEVICES": ""})
+
 
 def shape_of(
     nodes: list[dict[str, float]], free: dict[str, float], workers: int | None, device: str
@@ -73,18 +79,12 @@ class RayPool:
     def __init__(self, recipe: Recipe, workers: int | None, device: str) -> None:
         self.shape = shape = _await_shape(workers, device)
         self.size = shape.workers
-        threads = str(max(1, shape.cpus))
-        variables = ALLOCATOR | {
-            "OMP_NUM_THREADS": threads,
-            "RAYON_NUM_THREADS": threads,
-            **({} if shape.gpus else {"CUDA_VISIBLE_DEVICES": ""}),
-        }
         actor = ray.remote(ModelActor).options(
             num_cpus=shape.cpus,
             num_gpus=shape.gpus,
             max_restarts=-1,
             max_concurrency=SLOTS,
-            runtime_env={"env_vars": variables},
+            runtime_env={"env_vars": shape.variables},
         )
         self._actors = [actor.remote(recipe) for _ in range(shape.workers)]
         here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
@@ -94,6 +94,11 @@ class RayPool:
         context = ray.data.DataContext.get_current()
         context.enable_progress_bars = context.print_on_execution_start = False
         logging.getLogger("ray.data").setLevel(logging.ERROR)
+
+    def close(self) -> None:
+        """Give the actors' CPUs and GPUs back before the job ends."""
+        for actor in self._actors:
+            ray.kill(actor)
 
     def call(self, method: Callable[..., Any], *args: Any) -> Any:
         return outcome(ray.get(self._lender.run.remote(cloudpickle.dumps((method, args)))))

@@ -47,10 +47,11 @@ def publish(
 
     If the version `replaces` is a champion, the new one is too, whatever its score.
     """
-    contest = None if trial.test is None else _Contest(engine, name, trial.test, trial.tensors)
+    contest = None if trial.test is None else _Contest(engine, name, trial.test, trial)
     if contest:
         report.update(contest.report)
     report.update(trial.findings)
+    report.update(engine.left_out)
     for file, plot in report.plots.items():
         run.store.client.log_figure(run.id, draw(plot), f"plots/{file}.png")
     for file, columns in report.tables.items():
@@ -76,29 +77,39 @@ def publish(
 class _Contest:
     """New weights against the base model and the present champion, in one pass over the test."""
 
-    def __init__(self, engine: Engine, name: str, test: pa.Table, tensors: Tensors) -> None:
+    def __init__(self, engine: Engine, name: str, test: pa.Table, trial: Trial) -> None:
         self._engine, self._test, self._kind = engine, test, engine.recipe.kind
-        self._tensors, self._champion = tensors, registry.champion_of(name)
-        rival = self._rival(self._champion)
-        self._reports = engine.evaluate(test, [tensors, rival[0]] if rival else [tensors])
-        self.report = self._reports[0]
+        self._tensors, self._champion = trial.tensors, registry.champion_of(name)
+        self._first_rival = self._rival(self._champion)
+        contenders = [trial.tensors, *(self._first_rival or ())[:1]]
+        reports = engine.evaluate(test, [*contenders, *trial.others.values()])
+        self._reports, self.report = reports[: len(contenders)], reports[0]
+        for other, report in zip(trial.others, reports[len(contenders) :], strict=True):
+            metric = self._kind.metric
+            self.report.metrics[f"baseline/{other}/{metric}"] = report.metrics[metric]
 
     def decide(self, version: ModelVersion) -> str:
         """Move the alias if the version beats both, and say what happened."""
         metric, beats = self._kind.metric, self._kind.beats
-        if not beats(self.report.metrics[metric], self.report.metrics[f"base_{metric}"]):
+        scores = self.report.metrics
+        for name in (metric, *self._kind.guards):
+            if beats(scores[f"base_{name}"], scores[name]):
+                return (
+                    f"These weights are worse than the base model in {name}, so not the champion."
+                )
+        if not beats(scores[metric], scores[f"base_{metric}"]):
             return "These weights do not beat the base model, so they are not the champion."
         with FileLock(faast_home() / f"champion-{version.name}.lock"):
             if (present := registry.champion_of(version.name)) is None:
                 return _crown(version)
             stays = f"The champion stays version {present.version}"
-            if (rival := self._rival(present)) is None:
+            moved = not self._champion or self._champion.version != present.version
+            if (rival := self._rival(present) if moved else self._first_rival) is None:
                 return f"{stays}: it is of another model or task, or does not open."
             unseen = self._test.filter(~np.isin(self._test["key"], rival[1].keys))
             fair = unseen if len(unseen) else self._test  # its own training data would flatter it
-            moved = not self._champion or self._champion.version != present.version
             reports = self._reports
-            if moved or len(reports) < 2 or len(fair) < len(self._test):
+            if moved or len(fair) < len(self._test):
                 reports = self._engine.evaluate(fair, [self._tensors, rival[0]])
             ours, theirs = (report.metrics[metric] for report in reports)
             if not beats(ours, theirs):

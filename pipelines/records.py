@@ -1,9 +1,12 @@
 """Stream the records of one file."""
 
 import posixpath
+import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from tarfile import TarError
 from typing import Any
+from zipfile import BadZipFile
 
 import pyarrow as pa
 from python_calamine import CalamineError
@@ -11,7 +14,7 @@ from python_calamine import CalamineError
 from faast_core.errors import FaastError, first_line
 from faast_core.hub import UNREACHABLE
 from faast_core.protocols import Record
-from pipelines.files import RECORD_LIMIT, File, format_of
+from pipelines.files import RECORD_LIMIT, File, Rows, format_of
 from pipelines.formats import TABLES, plain_text
 from pipelines.home import redacted
 
@@ -22,23 +25,32 @@ _PHOTO_LIMIT = 2**28
 class DataFile(File):
     label: str | None = None
     """If not None, the whole file is one record, as in a class folder."""
+    fraction: float = 1.0
+    """The share of the documents that is read. They are chosen by a hash of their text."""
+
+    def rows(self) -> Rows:
+        return TABLES.get(format_of(self.name), plain_text)(self)
 
     def records(self) -> Iterator[Record]:
         try:
             if self.label is not None:
                 yield self._whole() | {"label": self.label, "place": self.name, "file": self.name}
                 return
-            read = TABLES.get(format_of(self.name), plain_text)
-            for where, cells in read(self) if self.bytes else ():
+            chosen = True
+            for where, cells in self.rows() if self.bytes else ():
                 place = f"{self.name}, {where}"
                 record = {role: self._cell(value, role, place) for role, value in cells.items()}
-                yield record | {"place": place, "continues": where.startswith("part")}
+                continues = where.startswith("part")
+                if self.fraction < 1 and not continues:
+                    chosen = zlib.crc32(record["text"].encode()) < self.fraction * 2**32
+                if chosen:
+                    yield record | {"place": place, "continues": continues}
         except UnicodeError as error:
             raise FaastError(
                 f"{self.name} is not {self.reading.encoding.removesuffix('-sig')} text. Save it as "
                 "UTF-8, or name its encoding, for example --encoding cp1252 or --encoding utf-16."
             ) from error
-        except (*UNREACHABLE, pa.ArrowException, CalamineError) as error:
+        except (*UNREACHABLE, pa.ArrowException, CalamineError, BadZipFile, TarError) as error:
             cause = redacted(first_line(error))
             raise FaastError(f"{self.name} cannot be read: {cause}") from error
 
@@ -48,9 +60,11 @@ class DataFile(File):
         with self.open_text() as stream:
             return {self.reading.columns[0].role: self.checked(stream.read(RECORD_LIMIT))}
 
-    def _cell(self, value: Any, role: str, place: str) -> str | bytes:
+    def _cell(self, value: Any, role: str, place: str) -> Any:
         if role == "image":
             return self._image(value, place)
+        if role in ("prompt", "response") and isinstance(value, list | dict):
+            return value  # messages, or a translation
         if isinstance(value, list | dict | bytes):
             raise FaastError(
                 f"{place}: the {role} is of type {type(value).__name__}, not text. "

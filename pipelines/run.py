@@ -3,7 +3,7 @@
 import re
 import time
 from dataclasses import asdict, dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from faast_core.catalog import Recipe
 from faast_core.engine import Engine
@@ -12,6 +12,7 @@ from faast_core.learning import Settings, run_rounds
 from faast_core.plan import fingerprint
 from faast_core.progress import log
 from faast_core.protocols import Report
+from faast_core.readout import with_readout
 from faast_core.selection import Splits, Study, Trial, select
 from faast_core.staging import size_of
 from faast_core.weights import Weights
@@ -21,6 +22,9 @@ from pipelines.inputs import Inputs
 from pipelines.publish import Result, publish
 from pipelines.session import Compute, ray_engine
 from pipelines.tracking import Run, tracked
+
+if TYPE_CHECKING:
+    from pipelines.pool import Shape
 
 
 @dataclass(frozen=True)
@@ -41,6 +45,10 @@ class Job:
     method: str | None = None
     options: dict[str, Any] = field(default_factory=dict)
     """For the task."""
+    tuning: dict[str, Any] = field(default_factory=dict)
+    """For the method."""
+    readout: str | None = None
+    """The URI of weights whose readout is to be used."""
     name: str | None = None
     start: str | None = None
     """The URI of weights to continue from."""
@@ -49,23 +57,28 @@ class Job:
     cpu_limits: Limits | None = None
     """These apply instead if there is no GPU."""
     compute: Compute = field(default_factory=Compute)
-    study: Study = field(default_factory=Study)
+    study: dict[str, Any] = field(default_factory=dict)
+    """The fields of a `Study`."""
 
 
 def run_job(job: Job, started: float) -> Result:
     with tracked(job.title) as run:
         parent, parent_uri = registry.fetch(job.start, True) if job.start else (None, None)
-        recipe, splits = _recipe_and_splits(job, parent)
-        name = job.name or registry.name_in(parent_uri) or _default_name(job, recipe)
+        holder, holder_uri = registry.fetch(job.readout, True) if job.readout else (None, None)
+        recipe, splits = _recipe_and_splits(job, parent, holder)
+        study = recipe.study(**job.study)
+        name = job.name or registry.name_in(parent_uri) or default_name(job.title, recipe)
         run.log_params({"job": job.title, "model": recipe.model, "method": recipe.method})
         run.log_params({"name": registry.check_name(name), "parent": parent_uri, **recipe.options})
-        run.log_params(job.inputs.arguments | asdict(job.settings) | vars(job.study))
-        settings = job.settings, job.limits, job.cpu_limits, vars(job.study)
+        run.log_params({"readout_uri": holder_uri})
+        run.log_params(job.inputs.arguments | asdict(job.settings) | vars(study) | recipe.settings)
+        settings = job.settings, job.limits, job.cpu_limits, study
         identity = splits, settings, parent and (parent.card, parent.fingerprint)
-        with ray_engine(recipe, job.compute, identity) as (engine, shape):
-            run.log_params({"workers": shape.workers, "device": "cuda" if shape.gpus else "cpu"})
-            limits = _limits(job, engine.setup.unit, bool(shape.gpus), run)
-            weights, report, trial = _learn(job, engine, splits, limits, parent, run)
+        with ray_engine(recipe, job.compute, identity) as (engine, pool):
+            if holder:
+                holder.card.base.check(engine.setup.base)
+            limits = limits_of(job, engine.setup.unit, pool.shape, run)
+            weights, report, trial = _learn(job, study, engine, splits, limits, parent, run)
             card = replace(
                 weights.card,
                 data=[*(parent.card.data if parent else []), redacted(job.inputs.data or "")],
@@ -75,12 +88,18 @@ def run_job(job: Job, started: float) -> Result:
 
 
 def _learn(
-    job: Job, engine: Engine, splits: Splits, limits: Limits, parent: Weights | None, run: Run
+    job: Job,
+    study: Study,
+    engine: Engine,
+    splits: Splits,
+    limits: Limits,
+    parent: Weights | None,
+    run: Run,
 ) -> tuple[Weights, Report, Trial]:
     known, unit = parent.require_statistics().ledger if parent else None, engine.setup.unit
     clock = time.perf_counter()
     chosen = select(engine, splits, known, limits.train, limits.test, job.settings.seed)
-    data = job.study.prepare(engine, chosen)
+    data = study.prepare(engine, chosen)
     reading = time.perf_counter() - clock
     run.log_params({"revision": engine.setup.base.revision})
     run.log_params({"data_fingerprint": fingerprint(data.seen)})
@@ -92,34 +111,45 @@ def _learn(
     report.update(learned.report)
     report.metrics[unit] = size_of(data.train)
     report.metrics[f"learn_{unit}_per_second"] = learned.size / (reading + learned.seconds)
-    return learned.weights, report, job.study.finish(engine, chosen, learned.weights)
+    return learned.weights, report, study.finish(engine, chosen, learned.weights)
 
 
-def _limits(job: Job, unit: str, on_gpus: bool, run: Run) -> Limits:
+def limits_of(job: Job, unit: str, shape: "Shape", run: Run) -> Limits:
+    """The limits for this pool. Both are recorded in the run."""
+    run.log_params({"workers": shape.workers, "device": "cuda" if shape.gpus else "cpu"})
     limits = job.limits
-    if job.cpu_limits and not on_gpus:
+    if job.cpu_limits and not shape.gpus:
         limits = job.cpu_limits
+        test = f" --max-test-{unit} {limits.test}" if limits.test else ""
         log.info(
-            f"No GPU and no limits given: using --max-{unit} {limits.train} "
-            f"--max-test-{unit} {limits.test}. Give `all` to read everything."
+            f"No GPU and no limits given: using --max-{unit} {limits.train}{test}. "
+            "Give `all` to read everything."
         )
     run.log_params({f"max_{unit}": limits.train or "all", f"max_test_{unit}": limits.test or "all"})
     return limits
 
 
-def _recipe_and_splits(job: Job, parent: Weights | None) -> tuple[Recipe, Splits]:
+def _recipe_and_splits(
+    job: Job, parent: Weights | None, holder: Weights | None
+) -> tuple[Recipe, Splits]:
+    def tuned(recipe: Recipe) -> Recipe:
+        recipe = recipe.tuned(**job.tuning)
+        return with_readout(recipe, holder) if holder else recipe
+
     if parent is None:
+        model = job.model or (holder and holder.card.recipe.model)
         task, splits = job.inputs.task_and_splits(job.tasks)
-        return Recipe.of(task, job.method, job.model, **job.options), splits
+        return tuned(Recipe.of(task, job.method, model, **job.options)), splits
     old = parent.card.recipe
     changed = any(value and value != old.options.get(k) for k, value in job.options.items())
+    changed = changed or tuned(old).settings != old.settings
     if old.task not in job.tasks or job.method not in (None, old.method) or changed:
         raise FaastError(
             f"{job.start} was learned by `{old.method}` on {old.task}, with the options "
-            f"{old.options}. It can only be continued in the same way."
+            f"{old.options | old.settings}. It can only be continued in the same way."
         )
     return old.on(job.model), job.inputs.splits(old.kind)
 
 
-def _default_name(job: Job, recipe: Recipe) -> str:
-    return f"{job.title}-" + re.sub(r"[^\w.]+", "-", recipe.model.rsplit("/", 1)[-1]).lower()
+def default_name(title: str, recipe: Recipe) -> str:
+    return f"{title}-" + re.sub(r"[^\w.]+", "-", recipe.model.rsplit("/", 1)[-1]).lower()

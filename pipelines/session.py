@@ -21,7 +21,7 @@ from pipelines.cluster import connected
 from pipelines.home import faast_home
 
 if TYPE_CHECKING:
-    from pipelines.pool import Shape
+    from pipelines.pool import RayPool
 
 _KEPT_SECONDS = 7 * 24 * 3600
 
@@ -35,7 +35,7 @@ class Compute:
 @contextmanager
 def ray_engine(
     recipe: Recipe, compute: Compute, identity: object
-) -> Iterator[tuple[Engine, "Shape"]]:
+) -> Iterator[tuple[Engine, "RayPool"]]:
     """Start the pool. `identity` is all else that the work depends on: data and settings."""
     with connected():
         from pipelines.pool import RayPool
@@ -47,7 +47,7 @@ def ray_engine(
         (_, setup), _ = pool.map(_setup, range(2))
         key = repr((recipe, setup.base.revision, bool(pool.shape.gpus), identity))
         with _work_folder(hashlib.sha256(key.encode()).hexdigest()[:24]) as work:
-            yield Engine(recipe, pool, setup, work), pool.shape
+            yield Engine(recipe, pool, setup, work), pool
 
 
 def _setup(worker: Worker, _: int) -> Setup:
@@ -72,7 +72,7 @@ def _work_folder(key: str) -> Iterator[Folder]:
         try:
             yield work
         except FaastError:
-            if not work.has("rounds/1") and not work.has("partials"):
+            if not any(map(work.has, ("rounds/1", "partials", "training/saved"))):
                 work.remove()
             raise
         else:

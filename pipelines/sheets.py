@@ -21,7 +21,7 @@ def delimited(file: File) -> Rows:
 
     def width(separator: str) -> tuple[bool, int]:
         rows = [next(csv.reader([line], delimiter=separator), []) for line in top]
-        number = _header_row(file.reading.columns, rows)
+        number = _header_row(file.reading.required, rows)
         return number is not None, max(map(len, rows[number or 0 :][:1]), default=0)
 
     separator = max("\t,;|" if format_of(file.name) == ".tsv" else ",;\t|", key=width)
@@ -43,7 +43,7 @@ def workbook(file: File) -> Rows:
         for name in book.sheet_names
     }
     filled = [rows for rows in sheets.values() if rows]
-    usable = [rows for rows in filled if _header_row(file.reading.columns, rows) is not None]
+    usable = [rows for rows in filled if _header_row(file.reading.required, rows) is not None]
     if len(usable) > 1:
         raise FaastError(f"{file.name} has data on {len(usable)} sheets. Save each on its own.")
     yield from _table(file, next(iter(usable or filled), []))
@@ -63,7 +63,7 @@ def _table(file: File, table: Iterable[Sequence[Any]]) -> Rows:
     rows = iter(table)
     if not any(map(any, top := list(islice(rows, _ROWS_ABOVE_HEADER)))) and not any(map(any, rows)):
         return
-    start = _header_row(file.reading.columns, top)
+    start = _header_row(file.reading.required, top)
     if start is None:  # `positions` will say what is missing
         start = next((number for number, row in enumerate(top) if any(row)), 0)
     header = [str(cell) for cell in top[start]]

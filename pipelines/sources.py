@@ -1,7 +1,6 @@
 """From a data argument to files, by split."""
 
 import glob
-import os
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,7 +9,7 @@ from faast_core.errors import FaastError, first_line
 from faast_core.hub import UNREACHABLE, hub_answers
 from pipelines.files import Reading, format_of
 from pipelines.formats import TABLES, TEXT_SUFFIXES
-from pipelines.home import redacted
+from pipelines.home import local_copy, redacted
 from pipelines.listing import SPLITS, Splits, listed, one_file, say
 from pipelines.records import DataFile
 
@@ -35,7 +34,7 @@ class Data:
 def find(argument: str, reading: Reading, local_name: str | None = None) -> Data:
     """Resolve a file, folder, glob, URL or Hub id (`owner/name` or `owner/name:config`).
 
-    What is not a path is first looked for in FAAST_DATA, under `local_name` or its own last part.
+    FAAST_DATA comes first: `local_name` there or, for what is not a path, its last part.
     """
     try:
         return Data(**_resolve(argument, reading, local_name))
@@ -46,12 +45,13 @@ def find(argument: str, reading: Reading, local_name: str | None = None) -> Data
 def _resolve(argument: str, reading: Reading, local_name: str | None) -> Splits:
     if not argument.strip():
         raise FaastError("the data argument is empty. Give a file, folder, glob, URL or Hub id.")
-    if "://" in argument or glob.has_magic(argument) or Path(argument).expanduser().exists():
+    is_path = "://" in argument or glob.has_magic(argument) or Path(argument).expanduser().exists()
+    name = local_name or ("" if is_path else argument.split(":")[0].rsplit("/", 1)[-1])
+    if name and (copy := local_copy(name)):
+        say(f"Reading the local copy of {local_name if is_path else argument} in {copy}")
+        return listed(str(copy), reading)
+    if is_path:
         return listed(argument, reading)
-    name = local_name or argument.split(":")[0].rsplit("/", 1)[-1]
-    if name and (copies := os.environ.get("FAAST_DATA")) and (Path(copies) / name).is_dir():
-        say(f"Reading the local copy of {argument} in {(Path(copies) / name).resolve()}")
-        return listed(str(Path(copies) / name), reading)
     if _HUB_ID.fullmatch(argument) and format_of(argument) not in (*TABLES, *TEXT_SUFFIXES):
         if not hub_answers(argument.split(":")[0], "dataset"):
             raise FaastError(

@@ -1,7 +1,6 @@
 """Frozen models that turn a text or a photo into one key."""
 
 import torch
-import transformers
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 
 from faast_core.catalog import KINDS
@@ -12,8 +11,8 @@ from faast_core.encoders.prompt import PromptEncoder
 from faast_core.encoders.sentence import SentenceEncoder
 from faast_core.encoders.vision import ClipEncoder, VisionEncoder
 from faast_core.errors import FaastError
-from faast_core.hub import loading, resolve_commit
-from faast_core.models import pinned
+from faast_core.hub import resolve_commit
+from faast_core.models import load_config
 
 
 def load_encoder(
@@ -38,8 +37,7 @@ def _kind(name: str, revision: str | None) -> type[Encoder]:
         "vision_config" not in read_json(name, revision, "config.json")
     ):
         return OpenClipEncoder
-    with loading(name):
-        config = transformers.AutoConfig.from_pretrained(name, **pinned(name, revision))
+    config = load_config(name, revision)
     if hasattr(config, "vision_config") and hasattr(config, "text_config"):
         return ClipEncoder
     if not hasattr(config, "vocab_size"):

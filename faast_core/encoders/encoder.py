@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
-from typing import ClassVar, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import torch
 from torch import Tensor
@@ -25,6 +25,7 @@ class Encoder(ABC):
     slot: ClassVar[str]
     """The part of the prompt that is filled in."""
     unit_keys: ClassVar[bool] = True
+    model: Any
     base: Base
     batcher: Batcher
 

@@ -11,8 +11,15 @@ from torch import Tensor
 from faast_core.encoders.tokens import TextEncoder
 from faast_core.errors import FaastError
 from faast_core.head import head_inputs
-from faast_core.models import fuse_activations, load_model, load_tokenizer
+from faast_core.models import (
+    context_length,
+    fuse_activations,
+    load_model,
+    load_tokenizer,
+    start_ids,
+)
 from faast_core.protocols import Record
+from faast_core.sequences import Line
 
 MAX_TOKENS = 2048
 """Texts are cut to this, or to the model's context if that is shorter."""
@@ -31,11 +38,8 @@ class PromptEncoder(TextEncoder):
         fuse_activations(self.model)
         self.tokenizer = load_tokenizer(name, revision)
         self.pad_id, self.batcher = self.tokenizer.pad_token_id or 0, self._token_batcher()
-        context = getattr(self.model.config, "max_position_embeddings", MAX_TOKENS)
-        self.max_tokens = min(context, MAX_TOKENS)
-        # Only a start token is wanted from the tokenizer: an end token would close the prompt.
-        start = self.tokenizer.bos_token_id
-        self.start = [start] if self.tokenizer("a")["input_ids"][0] == start else []
+        self.max_tokens = context_length(self.model, MAX_TOKENS)
+        self.start = start_ids(self.tokenizer)
         self.before, after = self.prompt.split(self.slot)
         self.ending = self._tokenize([after])[0]
         if len(self._tokenize([self.before])[0]) + len(self.ending) > self.max_tokens // 2:
@@ -47,6 +51,13 @@ class PromptEncoder(TextEncoder):
     def embed(self, records: Sequence[Record]) -> Tensor:
         rows = self._prompts(records, self.max_tokens - len(self.start))
         return self._embed_tokens([self.start + row or [self.pad_id] for row in rows])
+
+    def lines(self, records: Sequence[Record]) -> list[Line]:
+        """Each labelled record as running text: its prompt, and then its label's words."""
+        answers = self._tokenize([f" {word}" for word in self.words(r["label"] for r in records)])
+        room = self.max_tokens - len(self.start) - max(map(len, answers))
+        pairs = zip(self._prompts(records, room), answers, strict=True)
+        return [Line(self.start + prompt + answer) for prompt, answer in pairs]
 
     def embed_in_context(
         self, records: Sequence[Record], shown: Sequence[Record]

@@ -3,13 +3,12 @@
 from abc import abstractmethod
 from collections.abc import Sequence
 
-import numpy as np
-import torch
 from torch import Tensor
 
 from faast_core.device import Batcher
 from faast_core.encoders.encoder import Encoder
 from faast_core.protocols import Record
+from faast_core.sequences import padded
 
 _CHARACTERS_PER_TOKEN = 32
 """More than any vocabulary averages; the rest of a long text is not worth tokenising."""
@@ -40,8 +39,4 @@ class TextEncoder(Encoder):
         return self._in_batches(lambda batch: self._forward(*self._pad(batch)), rows, len)
 
     def _pad(self, rows: list[list[int]]) -> tuple[Tensor, Tensor]:
-        lengths = np.array([len(row) for row in rows])
-        mask = np.arange(lengths.max()) < lengths[:, None]
-        ids = np.full(mask.shape, self.pad_id)
-        ids[mask] = np.concatenate(rows)
-        return torch.from_numpy(ids).to(self.device), torch.from_numpy(mask).to(self.device)
+        return padded(rows, self.device, self.pad_id)

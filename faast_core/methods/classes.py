@@ -1,14 +1,14 @@
 """The sums that classifiers learn from: K^T K, and each class's key sum and count."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
 from faast_core.errors import FaastError
-from faast_core.protocols import Report, Schedule, Solution, Tensors
+from faast_core.protocols import Example, Report, Schedule, Solution, Tensors
 from faast_core.sums import Sums
 from faast_core.tasks.labels import Encoded, LabelsTask
 from faast_core.tasks.linear import (
@@ -69,6 +69,9 @@ class ClassMethod(ABC):
         """Nothing here depends on the corpus's size."""
         return
 
+    def encode(self, examples: Sequence[Example]) -> Iterator[Encoded]:
+        return self.task.encode(examples)
+
     def measure(self, states: Iterable[Encoded], weights: Tensors) -> Sums:
         return Sums.total(self._measure(part) for part in states)
 
@@ -78,7 +81,7 @@ class ClassMethod(ABC):
     def solve(
         self, sums: Sums, weights: Tensors, held_out: Sequence[Encoded], step: float | None = None
     ) -> Solution:
-        sums = _without_empty_classes(sums)
+        sums = without_empty_classes(sums)
         if not (names := class_names(sums)):
             return Solution({}, Sums())
         check_names(names)
@@ -119,7 +122,7 @@ def _gram(sums: Sums) -> Tensor:
     return gram
 
 
-def _without_empty_classes(sums: Sums) -> Sums:
+def without_empty_classes(sums: Sums) -> Sums:
     counts = {CLASS + name: float(sums[CLASS + name][-1]) for name in class_names(sums)}
     if min(counts.values(), default=0) < -_NO_EXAMPLES:
         raise FaastError(

@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+from faast_core.errors import FaastError
+from faast_core.linalg import ALPHA, Spectrum
 from faast_core.methods.calibration import Separation, temperature
 from faast_core.methods.classes import Classes, ClassMethod
 from faast_core.protocols import Report
@@ -10,8 +12,6 @@ from faast_core.tasks.labels import LabelsTask
 
 _PRIOR_EXAMPLES = 40
 """N0 for each class, as published."""
-_ROUNDING = 1e-12
-"""Eigenvalues under this share of the largest are the rounding of float32 keys."""
 
 
 class Pinv(ClassMethod):
@@ -21,18 +21,18 @@ class Pinv(ClassMethod):
     The paper gives no probabilities; these are calibrated in a way that changes no prediction.
     """
 
-    def __init__(self, task: LabelsTask, alpha: float = 0.8, prior: bool = True) -> None:
+    def __init__(self, task: LabelsTask, alpha: float | str = ALPHA, prior: bool = True) -> None:
         super().__init__(task)
+        if isinstance(alpha, str):
+            raise FaastError("`--alpha auto` is for memories in a language model. Give a number.")
         self.alpha, self.prior = alpha, prior
 
     def _rows(self, classes: Classes, report: Report) -> Tensor:
         size, count = classes.size, len(classes.names)
-        values, vectors = _spectrum(classes.gram, round(size))
-        kept = values > values[-1] * max(max(size, 2) ** (-2 * self.alpha), _ROUNDING)
-        values, vectors = values[kept], vectors[:, kept]
-        report.metrics["rank"] = len(values)
+        spectrum = Spectrum.of(classes.gram, size)
+        report.metrics["rank"] = rank = spectrum.rank(size, self.alpha)
         # pinv(K) Y for one-hot Y, (d, classes). V = Y E, and the scores are k W E^T.
-        learned = (vectors / values) @ (vectors.T @ (classes.means.T * classes.counts))
+        learned = spectrum.solve(classes.means.T * classes.counts, size, self.alpha)
         prior, own = torch.zeros_like(learned), 1 - 1 / count
         if (labels := self.task.label_vectors(classes.names)) is not None:
             labels = labels.double()
@@ -41,19 +41,8 @@ class Pinv(ClassMethod):
             if self.prior:  # the division by N0 + N changes no prediction
                 prior = labels.T * _PRIOR_EXAMPLES * count / size
         learned, prior = (w - w.mean(1, keepdim=True) for w in (learned, prior))
-        factor = _temperature(classes, learned, prior, own, min(len(values) / size, 0.9))
+        factor = _temperature(classes, learned, prior, own, min(rank / size, 0.9))
         return torch.nn.functional.pad(factor * (learned + prior).T, (0, 1))
-
-
-def _spectrum(gram: Tensor, examples: int) -> tuple[Tensor, Tensor]:
-    """Eigenvalues, ascending, and eigenvectors. A few keys span only a small subspace."""
-    if not 0 < 4 * examples < len(gram):
-        return torch.linalg.eigh(gram)
-    seeded = torch.Generator().manual_seed(0)
-    probes = torch.randn(len(gram), examples + 8, generator=seeded, dtype=gram.dtype)
-    span = torch.linalg.qr(gram @ probes).Q
-    values, vectors = torch.linalg.eigh(span.T @ gram @ span)
-    return values, span @ vectors
 
 
 def _temperature(

@@ -10,6 +10,7 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
+from faast_core import streams
 from faast_core.encoders import load_encoder
 from faast_core.errors import FaastError
 from faast_core.ledger import content_key
@@ -54,6 +55,7 @@ class LabelsTask:
     """
 
     unit = "examples"
+    unit_tokens = 16
 
     def __init__(
         self,
@@ -77,8 +79,10 @@ class LabelsTask:
             key = content_key(data, label.encode())
             yield dict(size=1, key=key, label=label, place=record["place"], **{self.field: content})
 
-    def encode(self, examples: Sequence[Example]) -> Iterator[Encoded]:
-        for chunk, keys in self._embed(examples):
+    def encode(
+        self, examples: Sequence[Example], weights: Tensors | None = None
+    ) -> Iterator[Encoded]:
+        for chunk, keys in self._embed(examples, weights):
             yield Encoded(keys, [example["label"] for example in chunk])
 
     def with_keys(self, examples: Sequence[Example]) -> Iterator[Example]:
@@ -93,12 +97,18 @@ class LabelsTask:
         The columns are `class_names(weights)`. Records need no label.
         """
         checked = (record | {self.field: self._content(record)} for record in records)
-        for _, keys in self._embed(checked):
+        for _, keys in self._embed(checked, weights):
             yield logits(keys, weights).softmax(1)
 
     def score(self, examples: Sequence[Example], candidates: Sequence[Tensors]) -> list[pa.Table]:
-        chunks = [self.score_encoded(states, candidates) for states in self.encode(examples)]
-        return [pa.concat_tables(tables) for tables in zip(*chunks, strict=True)]
+        def scores(memory: Tensors) -> list[pa.Table]:
+            chunks = [
+                self.score_encoded(part, candidates) for part in self.encode(examples, memory)
+            ]
+            return [pa.concat_tables(tables) for tables in zip(*chunks, strict=True)]
+
+        stock = scores({})
+        return [scores(w)[i] if streams.memories(w) else stock[i] for i, w in enumerate(candidates)]
 
     def score_encoded(self, states: Encoded, candidates: Sequence[Tensors]) -> list[pa.Table]:
         """The base model chooses among the classes of the first weights."""
@@ -148,10 +158,16 @@ class LabelsTask:
             )
         return record[self.field] or ("" if self.field == "text" else b"")
 
-    def _embed(self, records: Iterable[Record]) -> Iterator[tuple[list[Record], Tensor]]:
-        remaining = iter(records)
+    def _embed(
+        self, records: Iterable[Record], weights: Tensors | None = None
+    ) -> Iterator[tuple[list[Record], Tensor]]:
+        """Keys, under any memories among the weights."""
+        remaining, memory = iter(records), weights if streams.memories(weights or {}) else {}
         while chunk := list(islice(remaining, _CHUNK[self.field])):
-            if _ENCODED in chunk[0]:
+            if memory:
+                with streams.changed(self.encoder.model, memory):
+                    keys = self.encoder.embed(chunk)
+            elif _ENCODED in chunk[0]:
                 rows = [np.frombuffer(example[_ENCODED], np.float32) for example in chunk]
                 keys = torch.from_numpy(np.stack(rows))
             else:

@@ -1,67 +1,44 @@
-"""Running text on a causal language model: windows of tokens, scored by perplexity."""
+"""Running text on a causal language model, in windows of tokens."""
 
-import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from itertools import chain, islice
 
 import numpy as np
-import pyarrow as pa
 import torch
-from torch import Tensor
-from transformers import AutoModelForCausalLM
 
-from faast_core.anchor import Sampler
-from faast_core.device import Batcher, fast_dtype
-from faast_core.errors import NON_FINITE, FaastError
-from faast_core.folding import adapted
-from faast_core.head import Head, head_inputs
-from faast_core.models import fuse_activations, load_model, load_tokenizer
-from faast_core.protocols import Example, Record, Report, Tensors
+from faast_core.errors import FaastError
+from faast_core.models import context_length
+from faast_core.protocols import Example, Record
+from faast_core.sequences import Line
+from faast_core.tasks.language import LanguageTask
 
 _WINDOW = 1024
-_BATCH_TOKENS = {"cpu": 1024, "cuda": 32768}
 _PIECE_CHARACTERS = 8192
 _PIECES_AT_ONCE = 64
 _WORD_START = re.compile(r"(?<=\S) (?=\w)")
 
 
-@dataclass(frozen=True)
-class TokenStates:
-    keys: Tensor
-    """z, the head's input, (n, d), in float32."""
-    targets: Tensor
-    """The token that follows each position, (n,)."""
-
-
-class TextTask:
+class TextTask(LanguageTask):
     """A file's records are joined with blank lines and cut into windows that do not overlap."""
 
     unit = "tokens"
+    unit_tokens = 1
     shard_sizes = 4096, 2**22
 
     def __init__(self, model: str, revision: str | None, device: torch.device) -> None:
-        self.model, self.base = load_model(AutoModelForCausalLM, model, revision, device, "auto")
-        self.tokenizer = load_tokenizer(model, self.base.revision)
-        dtype = fast_dtype(device)
-        self.head = Head(self.model, dtype)  # before the cast: E is centred at full precision
-        if len(self.tokenizer) > self.head.vocabulary:
+        super().__init__(model, revision, device)
+        if not self.language.causal:
             raise FaastError(
-                f"the tokenizer of {model} has {len(self.tokenizer)} tokens but its head has "
-                f"{self.head.vocabulary}. Save the model with its own tokenizer."
+                f"{model} is an encoder-decoder model, which learns from prompts and responses "
+                "with `faast pairs`. For running text, choose a causal model."
             )
-        for parameter in self.model.parameters():  # not buffers: rotary angles need float32
-            parameter.data = parameter.data.to(dtype)
-        fuse_activations(self.model)
-        self.window = min(_WINDOW, getattr(self.model.config, "max_position_embeddings", _WINDOW))
-        self.sampler = Sampler(self.model, self.tokenizer, self.head, self.base, self.window)
-        self._batcher = Batcher(_BATCH_TOKENS[device.type])
+        self.window = context_length(self.language.model, _WINDOW)
 
     def prepare(self, records: Iterable[Record]) -> Iterator[Example]:
         pieces, ids = _pieces(records), np.zeros(0, np.int32)
         while batch := list(islice(pieces, _PIECES_AT_ONCE)):
-            encoded = self.tokenizer(
+            encoded = self.language.tokenizer(
                 batch, add_special_tokens=False, return_attention_mask=False, verbose=False
             )
             ids = np.append(ids, np.fromiter(chain(*encoded["input_ids"]), np.int32))
@@ -71,44 +48,9 @@ class TextTask:
         if len(ids) > 1:
             yield {"ids": ids.tobytes(), "size": len(ids)}
 
-    def encode(self, examples: Sequence[Example]) -> Iterator[TokenStates]:
+    def lines(self, examples: Sequence[Example]) -> list[Line]:
         windows = [np.frombuffer(e["ids"], np.int32)[: e["size"]] for e in examples]
-        return self._batcher.map(self._encode, [ids for ids in windows if len(ids) > 1], len)
-
-    @torch.no_grad()
-    def _encode(self, windows: list[np.ndarray]) -> TokenStates:
-        padded = np.full((len(windows), len(windows[0])), -1)
-        for row, window in zip(padded, windows, strict=True):
-            row[: len(window)] = window
-        ids = torch.from_numpy(padded).to(self.head.device)
-        # Attention is causal, so padding on the right needs no mask.
-        z = head_inputs(self.model, input_ids=ids[:, :-1].clamp_min(0))
-        real = ids[:, 1:] >= 0
-        return TokenStates(z[real].float(), ids[:, 1:][real])
-
-    def score(self, examples: Sequence[Example], candidates: Sequence[Tensors]) -> list[pa.Table]:
-        losses, positions = np.zeros(len(candidates)), 0
-        for states in self.encode(examples):
-            losses += [self._loss(states.keys, states.targets, each) for each in candidates]
-            positions += len(states.targets)
-        return [pa.table({"loss": [loss], "positions": [positions]}) for loss in losses]
-
-    def report(self, scores: pa.Table, weights: Tensors) -> Report:
-        positions = scores["positions"].to_numpy().sum()
-        if not positions:
-            raise FaastError("the test data has under two tokens. Give more with --test.")
-        metrics = {"perplexity": math.exp(scores["loss"].to_numpy().sum() / positions)}
-        if weights:
-            general = self.sampler.blocks(range(1))  # the anchor starts at block 1
-            base, now = (self._loss(general.keys, general.targets, w) for w in ({}, weights))
-            metrics["drift"] = math.expm1((now - base) / len(general))
-        return Report(metrics)
-
-    def _loss(self, keys: Tensor, targets: Tensor, weights: Tensors) -> float:
-        loss = float(self.head.losses(adapted(keys, weights), targets).double().sum())
-        if not math.isfinite(loss):
-            raise FaastError(NON_FINITE)
-        return loss
+        return [Line(ids) for ids in windows if len(ids) > 1]
 
 
 def _pieces(records: Iterable[Record]) -> Iterator[str]:

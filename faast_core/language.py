@@ -1,0 +1,106 @@
+"""A frozen language model, causal or encoder-decoder, run over lines of tokens."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from faast_core import streams
+from faast_core.anchor import Sampler
+from faast_core.base import Base
+from faast_core.device import Batcher, fast_dtype
+from faast_core.errors import NON_FINITE, FaastError
+from faast_core.folding import adapted
+from faast_core.head import Head, head_inputs
+from faast_core.models import fuse_activations, load_language_model, load_tokenizer
+from faast_core.protocols import Tensors
+from faast_core.sequences import Batch, Line, with_sources
+
+Result = TypeVar("Result")
+LINES_AT_ONCE = 1024
+"""An encoder's output is held for this many lines."""
+_BATCH_TOKENS = {"cpu": 1024, "cuda": 32768}
+
+
+@dataclass(frozen=True)
+class TokenStates:
+    keys: Tensor
+    """z, the head's input, (n, d), in float32."""
+    targets: Tensor
+    """The token that follows each position, (n,)."""
+
+
+class LanguageModel:
+    def __init__(self, model: Any, tokenizer: Any, base: Base) -> None:
+        self.model, self.tokenizer, self.base = model, tokenizer, base
+        dtype = fast_dtype(model.device)
+        self.head = Head(model, dtype)  # before the cast: E is centred at full precision
+        if len(tokenizer) > self.head.vocabulary:
+            raise FaastError(
+                f"the tokenizer of {base.name} has {len(tokenizer)} tokens but its head has "
+                f"{self.head.vocabulary}. Save the model with its own tokenizer."
+            )
+        for parameter in model.parameters():  # not buffers: rotary angles need float32
+            parameter.data = parameter.data.to(dtype)
+        fuse_activations(model)
+        self.causal = not model.config.is_encoder_decoder
+        self.sampler = Sampler(model, tokenizer, self.head, base) if self.causal else None
+        self.batcher = Batcher(_BATCH_TOKENS[model.device.type])
+
+    @staticmethod
+    def load(name: str, revision: str | None, device: torch.device) -> "LanguageModel":
+        model, base = load_language_model(name, revision, device, "auto")
+        return LanguageModel(model, load_tokenizer(name, base.revision), base)
+
+    def map(self, run: Callable[[Batch], Result], lines: Sequence[Line]) -> Iterator[Result]:
+        """Yield `run(batch)`, without gradients, for batches that cover the lines."""
+
+        @torch.no_grad()
+        def on_batch(batch: list[Line]) -> Result:
+            return run(Batch.of(batch, self.head.device))
+
+        for start in range(0, len(lines), LINES_AT_ONCE):
+            part = with_sources(self.model, lines[start : start + LINES_AT_ONCE], self.batcher)
+            yield from self.batcher.map(on_batch, part, lambda line: len(line.ids))
+
+    def states(self, batch: Batch, weights: Tensors | None = None) -> TokenStates:
+        """The head's input at the counted positions, under the memories among `weights`."""
+        with streams.changed(self.model, weights or {}):
+            z = head_inputs(self.model, **batch.inputs())
+        return TokenStates(z[batch.counted].float(), batch.targets)
+
+    def losses(self, batch: Batch, candidates: Sequence[Tensors]) -> np.ndarray:
+        """Each candidate's summed loss. Those that change only the head share one pass."""
+        stock, losses = None, []
+        for weights in candidates:
+            if streams.memories(weights):
+                states = self.states(batch, weights)
+            else:
+                states = stock = stock or self.states(batch)
+            z = adapted(states.keys, weights)
+            losses.append(float(self.head.losses(z, states.targets).double().sum()))
+        if not np.isfinite(losses).all():
+            raise FaastError(NON_FINITE)
+        return np.array(losses)
+
+    def drift(self, weights: Tensors) -> dict[str, float]:
+        """The relative rise in perplexity on general text, if the model can write any."""
+        if not self.sampler:
+            return {}
+        general = self.sampler.blocks(range(1))  # the anchor starts at block 1
+        if streams.memories(weights):
+            lines = self.sampler.lines(0)
+            base, now = np.sum(list(self.map(lambda b: self.losses(b, [{}, weights]), lines)), 0)
+            positions = sum(len(line.ids) - 1 for line in lines)
+        else:
+            keys, positions = (general.keys, adapted(general.keys, weights)), len(general)
+            base, now = (float(self.head.losses(z, general.targets).double().sum()) for z in keys)
+        return {"drift": perplexity(now - base, positions) - 1}
+
+
+def perplexity(loss: float, positions: int) -> float:
+    return math.exp(min(loss / positions, 700))  # beyond that, a float overflows

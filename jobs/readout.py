@@ -1,0 +1,53 @@
+"""Train, once for a base model, the readout that `--method paper --readout URI` uses."""
+
+import argparse
+from typing import Any
+
+from jobs import options, shell
+
+OPENWEBTEXT2 = "hf://datasets/segyges/OpenWebText2/openwebtext2.jsonl.zst.tar"
+_FRACTION = 0.01
+_CPU_TOKENS = 2**18
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--data", help=f"{options.DATA_HELP}; default: 1%% of OpenWebText2")
+    options.add_model(parser, "tokens")
+    options.add_fraction(parser)
+    add("--memories", type=options.count, metavar="N", help="default: one for every second block")
+    add("--learning-rate", type=float, help="default: 2e-5, and up to 1e-4 for a short run")
+    add(
+        "--batch", type=options.count, metavar="N", help="windows a worker; default: 8, or 1 on CPU"
+    )
+    options.add_seed(parser)
+    options.add_reading(parser, "text")
+    options.add_compute(parser)
+    shell.action(parser, train)
+
+
+def train(args: argparse.Namespace) -> dict[str, Any]:
+    from faast_core.training import Regime
+    from pipelines.readout import run_readout
+    from pipelines.run import Job, Limits
+
+    preset = not args.data
+    if preset:
+        args.data, args.fraction = OPENWEBTEXT2, args.fraction or _FRACTION
+    job = Job(
+        title="readout",
+        tasks=("text",),
+        inputs=options.inputs(args, local_name="openwebtext2" if preset else None),
+        model=args.model,
+        method="paper",
+        name=args.name,
+        limits=Limits(args.limit or None),
+        cpu_limits=Limits(_CPU_TOKENS) if preset and args.limit is None else None,
+        compute=options.compute(args),
+    )
+    given = {name: vars(args)[name] for name in ("memories", "learning_rate", "batch", "seed")}
+    return shell.summarise(run_readout(job, Regime(**given), shell.STARTED))
+
+
+if __name__ == "__main__":
+    shell.main(configure)

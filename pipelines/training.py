@@ -1,0 +1,165 @@
+"""Run a `Trainer` on each of Ray Train's workers, from the last checkpoint."""
+
+import json
+import logging
+import os
+import socket
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import ray
+import ray.train
+import safetensors.torch
+import torch.distributed
+from ray.train.backend import Backend
+from ray.train.collective import broadcast_from_rank_zero
+from ray.train.torch import TorchConfig, TorchTrainer, get_device
+
+from faast_core.engine import Engine
+from faast_core.errors import FaastError, first_line
+from faast_core.progress import Progress, log
+from faast_core.protocols import Tensors
+from faast_core.staging import size_of, table_from_bytes, table_to_bytes
+from faast_core.storage import Folder
+from faast_core.training import Regime, Trainer
+from faast_core.worker import write_state
+from pipelines.cluster import restore_home
+from pipelines.pool import Shape
+
+TRAINED = "trained"
+"""The state that holds the last memory and its weights."""
+_CHECKPOINT = "state.safetensors"
+_MOST_STEPS_BETWEEN_CHECKPOINTS = 200
+_TRIES = 3
+
+
+class _NoGroup(Backend):
+    share_cuda_visible_devices = True
+
+
+class _OneNode(TorchConfig):
+    """Ray's own process group meets at a port that is open to the network: see `_join_group`."""
+
+    @property
+    def backend_cls(self) -> Any:
+        return _NoGroup
+
+
+def train(
+    engine: Engine, shape: Shape, index: pa.Table, regime: Regime
+) -> tuple[Tensors, list[float]]:
+    """The readout, and each step's loss. The engine's pool must have let go of its resources."""
+    work, one_node = engine.work, sum(node["Alive"] for node in ray.nodes()) == 1
+    work.write("training/index", table_to_bytes(index))
+    work.remove("training/failure")
+    logging.getLogger("ray.train").setLevel(logging.CRITICAL)
+    trainer = TorchTrainer(
+        _loop,
+        train_loop_config={"recipe": engine.recipe, "work": work, "regime": regime},
+        torch_config=_OneNode() if one_node else TorchConfig(),
+        scaling_config=ray.train.ScalingConfig(
+            num_workers=shape.workers,
+            use_gpu=bool(shape.gpus),
+            resources_per_worker={"CPU": shape.cpus},
+        ),
+        # Ray Train takes up a run of the same name and place from its last checkpoint.
+        run_config=ray.train.RunConfig(
+            name="run",
+            storage_path=str(work.path / "training"),
+            checkpoint_config=ray.train.CheckpointConfig(num_to_keep=1),
+            failure_config=ray.train.FailureConfig(max_failures=_TRIES),
+            worker_runtime_env={"env_vars": shape.variables},
+        ),
+    )
+    try:
+        with _followed(work, size_of(index)):
+            trainer.fit()
+    except ray.train.TrainingFailedError as error:
+        cause = first_line(next(iter(getattr(error, "worker_failures", {}).values()), error))
+        raise FaastError(f"training failed {_TRIES + 1} times: {cause}") from error
+    if work.has("training/failure"):
+        raise FaastError(work.read("training/failure").decode())
+    losses = json.loads(work.read("training/losses"))
+    return safetensors.torch.load(work.read("training/readout")), losses
+
+
+@contextmanager
+def _followed(work: Folder, total: int) -> Iterator[None]:
+    """Show the progress that the first worker writes down."""
+
+    def tokens(name: str) -> int:
+        return round(total * float(work.read(name))) if work.has(name) else 0
+
+    def follow() -> None:
+        with Progress("Training", total, "tokens", before) as progress:
+            while not ended.wait(1):
+                if (new := tokens("training/done") - before - progress.advanced) > 0:
+                    progress.advance(new)
+
+    work.remove("training/done")
+    if before := tokens("training/saved"):
+        log.info(f"Resuming: {before:,} of {total:,} tokens were trained on already")
+    ended, follower = threading.Event(), threading.Thread(target=follow)
+    follower.start()
+    try:
+        yield
+    finally:
+        ended.set()
+        follower.join()
+
+
+def _loop(config: dict[str, Any]) -> None:
+    restore_home()
+    if config["work"].has("training/failure"):  # the user's to mend: trying again would not help
+        return
+    try:
+        _train(**config)
+    except FaastError as error:
+        config["work"].write("training/failure", str(error).encode())
+        raise
+
+
+def _train(recipe: Any, work: Folder, regime: Regime) -> None:
+    first = ray.train.get_context().get_world_rank() == 0
+    _join_group()
+    _, method = recipe.build(get_device())
+    trainer = Trainer(method, table_from_bytes(work.read("training/index")), work, regime)
+    if checkpoint := ray.train.get_checkpoint():
+        with checkpoint.as_directory() as folder:
+            trainer.restore(safetensors.torch.load_file(Path(folder) / _CHECKPOINT))
+    between = min(_MOST_STEPS_BETWEEN_CHECKPOINTS, max(4, trainer.steps // 10))
+    while trainer.done < trainer.steps:
+        trainer.step()
+        share = str(trainer.done / trainer.steps).encode()
+        if trainer.done % between == 0:
+            with tempfile.TemporaryDirectory() as folder:
+                if first:
+                    safetensors.torch.save_file(trainer.state(), Path(folder) / _CHECKPOINT)
+                ray.train.report({}, ray.train.Checkpoint.from_directory(folder) if first else None)
+        if first:
+            work.write("training/done", share)
+            if trainer.done % between == 0:
+                work.write("training/saved", share)
+    if first:
+        write_state(work, TRAINED, trainer.memory, method.exact(trainer.memory))
+        work.write("training/losses", json.dumps(trainer.losses).encode())
+        work.write("training/readout", safetensors.torch.save(trainer.readout))
+
+
+def _join_group() -> None:
+    """On one node, workers meet at a file and talk over loopback."""
+    context = ray.train.get_context()
+    rank, workers = context.get_world_rank(), context.get_world_size()
+    if workers > 1 and not torch.distributed.is_initialized():
+        loopback = socket.if_indextoname(1)
+        os.environ.update(GLOO_SOCKET_IFNAME=loopback, NCCL_SOCKET_IFNAME=loopback)
+        folder = broadcast_from_rank_zero(tempfile.mkdtemp(prefix="faast-") if not rank else None)
+        backend = "nccl" if get_device().type == "cuda" else "gloo"
+        torch.distributed.init_process_group(
+            backend, f"file://{folder}/group", rank=rank, world_size=workers
+        )
