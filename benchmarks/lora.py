@@ -33,7 +33,7 @@ def main() -> None:
             tokens += task.window
     # The model stays in eval mode: dropout would only slow the peer down.
     config = LoraConfig(r=16, lora_alpha=32, target_modules="all-linear", task_type="CAUSAL_LM")
-    model: Any = get_peft_model(task.model, config)
+    model: Any = get_peft_model(task.language.model, config)
     optimiser = torch.optim.AdamW([p for p in model.parameters() if p.requires_grad], 2e-4)
     batches = torch.tensor(np.stack(windows)).long().split(1 if device.type == "cpu" else 8)
     started = 0.0

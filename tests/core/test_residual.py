@@ -15,7 +15,7 @@ from tests import tiny
 @pytest.fixture(scope="module")
 def built(tiny_model):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("faast_core.tasks.text.fast_dtype", lambda _: torch.float32)
+        patch.setattr("faast_core.language.fast_dtype", lambda _: torch.float32)
         return Recipe("text", "residual", tiny_model).build(torch.device("cpu"))
 
 
@@ -59,7 +59,7 @@ def test_the_step_is_where_a_fine_grid_finds_the_least_loss(built, tiny_model):
     )
     found, direction = method.solve(sums, {}, held_out), method.solve(sums, {}, [], 1.0)
     head, (z, y) = tiny.load(tiny_model).lm_head.requires_grad_(False), joined(held_out)
-    anchor = task.sampler.blocks(range(1, 2)).keys
+    anchor = task.language.sampler.blocks(range(1, 2)).keys
 
     def loss(step):
         matrix = step * direction.weights["head"]

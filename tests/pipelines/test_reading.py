@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import tarfile
 from dataclasses import replace
 
 import openpyxl
@@ -165,3 +166,22 @@ def test_an_empty_cell_in_a_lone_column_of_inputs_keeps_its_row(tmp_path):
     path = written(tmp_path / "a.csv", 'text\na\n""\ntext\n\n')
     (file,) = Inputs().files(str(path), replace(KINDS["text"], by_row=True)).train
     assert [record["text"] for record in file.records()] == ["a", "", "text"]
+
+
+def test_a_tar_of_compressed_files_is_read_in_place(tmp_path):
+    with tarfile.open(tmp_path / "corpus.jsonl.zst.tar", "w") as archive:
+        for name in ("2019-02.jsonl.zst", "._2019-01.jsonl.zst", "2019-01.jsonl.zst"):
+            rows = json.dumps({"text": name, "meta": {}}) + "\n" + JSON_LINES
+            archive.add(written(tmp_path / "part", pa.compress(rows.encode(), "zstd", True)), name)
+    expected = ["2019-01.jsonl.zst", *TEXTS, "2019-02.jsonl.zst", *TEXTS]
+    assert read(tmp_path / "corpus.jsonl.zst.tar") == read(tmp_path) == expected
+    cut = written(tmp_path / "cut.tar", (tmp_path / "corpus.jsonl.zst.tar").read_bytes()[:1600])
+    with pytest.raises(FaastError, match="not a whole tar file"):
+        read(cut)
+
+
+def test_a_larger_fraction_holds_the_smaller_one(tmp_path):
+    path = written(tmp_path / "a.csv", "text\n" + "".join(f"note {i}\n" for i in range(4000)))
+    small, large = (set(read(path, fraction=share)) for share in (0.05, 0.5))
+    assert small < large
+    assert (len(small), len(large)) == (pytest.approx(200, abs=50), pytest.approx(2000, abs=120))

@@ -1,0 +1,97 @@
+"""Each layout of pairs gives the same prompts and responses, or a message that says why not."""
+
+import json
+import zipfile
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from faast_core import FaastError
+from faast_core.catalog import KINDS
+from faast_core.conversations import turns
+from pipelines.inputs import Inputs
+
+USER, ANSWER = {"role": "user", "content": "Hallo"}, {"role": "assistant", "content": "Hello"}
+LAYOUTS = {
+    "columns": {"Prompt": "Hallo", "Completion": " Hello "},
+    "empty input": {"instruction": "Hallo", "input": "", "output": "Hello"},
+    "input alone": {"input": "Hallo", "output": "Hello"},
+    "translation": {"translation": {"de": "Hallo", "en": "Hello", "fr": "Salut"}},
+    "translation of a source": {"source": "Hallo", "translation": "Hello"},
+    "messages": {"messages": [USER, ANSWER]},
+    "messages and their prompt": {"prompt": "Hallo", "messages": [USER, ANSWER]},
+    "two lists": {"prompt": [USER], "completion": [ANSWER]},
+    "from and value": {
+        "conversations": [{"from": "human", "value": "Hallo"}, {"from": "gpt", "value": "Hello"}]
+    },
+}
+
+
+def read(files, pair="de-en"):
+    return [turn for file in files for record in file.records() for turn in turns(record, pair)]
+
+
+def pairs_in(row, folder, suffix="jsonl", pair="de-en"):
+    if suffix == "parquet":
+        pq.write_table(pa.Table.from_pylist([row]), folder / "a.parquet")
+    else:
+        (folder / "a.jsonl").write_text(json.dumps(row))
+    return read(Inputs(data=str(folder)).splits(KINDS["pairs"]).train, pair)
+
+
+@pytest.mark.parametrize("suffix", ["jsonl", "parquet"])
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_layouts(layout, suffix, tmp_path):
+    assert pairs_in(LAYOUTS[layout], tmp_path, suffix) == [([USER], "Hello")]
+
+
+def test_an_instruction_keeps_its_input_and_its_system_prompt(tmp_path):
+    row = {"system": "Be brief.", "instruction": "Add.", "input": "1, 2", "output": 3}
+    expected = [
+        USER | {"role": "system", "content": "Be brief."},
+        USER | {"content": "Add.\n\n1, 2"},
+    ]
+    assert pairs_in(row, tmp_path) == [(expected, "3")]
+
+
+def test_each_answer_in_a_conversation_is_a_pair(tmp_path):
+    messages = [USER, ANSWER, USER, ANSWER | {"content": "Again"}]
+    expected = [([USER], "Hello"), (messages[:3], "Again")]
+    assert pairs_in({"messages": messages}, tmp_path) == expected
+
+
+@pytest.mark.parametrize(
+    ("row", "pair", "message"),
+    [
+        (LAYOUTS["translation"], None, "between de, en, fr"),
+        (LAYOUTS["translation"], "de-it", "--pair"),
+        ({"translation": {"de": "Hallo", "en": None}}, "de-en", "no response"),
+        ({"prompt": "Hallo", "response": ""}, None, "line 1 has an empty response"),
+        ({"prompt": " ", "response": "Hello"}, None, "empty prompt"),
+        ({"messages": json.dumps([USER, ANSWER])}, None, "no response"),
+        ({"messages": ["Hallo", "Hello"]}, None, "not {"),
+        ({"messages": [USER | {"content": [{"text": "a"}]}, ANSWER]}, None, "where text should be"),
+        ({"de": "Hallo", "en": "Hello"}, "de-en", "--prompt-column"),
+    ],
+)
+def test_refusals(row, pair, message, tmp_path):
+    with pytest.raises(FaastError, match=message):
+        pairs_in(row, tmp_path, pair=pair)
+
+
+def test_iwslts_zip_is_read_in_place_in_both_directions(tmp_path):
+    with zipfile.ZipFile(tmp_path / "de-en.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+        for code, word in {"de": "Grüße", "en": "Greetings"}.items():
+            lines = f'<doc docid="1">\n<url>a</url>\n {word} 1 \n\n{word} 2\n</doc>\n'
+            archive.writestr(f"de-en/train.tags.de-en.{code}", lines)
+            for part in ("dev2010", "tst2010", "tst2011"):
+                xml = f'<?xml version="1.0"?>\n<seg id="1"> {word} &amp; {part} </seg>\n'
+                archive.writestr(f"de-en/IWSLT17.TED.{part}.de-en.{code}.xml", xml)
+        archive.writestr("de-en/train.en", "only one language\n")
+    splits = Inputs(data=str(tmp_path / "de-en.zip")).splits(KINDS["pairs"])
+    assert [answer for _, answer in read(splits.train)] == ["Greetings 1", "Greetings 2"]
+    assert read(splits.validation, "en-de") == [
+        ([USER | {"content": "Greetings & dev2010"}], "Grüße & dev2010")
+    ]
+    assert [answer[-4:] for _, answer in read(splits.test)] == ["2010", "2011"]

@@ -1,0 +1,121 @@
+"""Pairs on each kind of model, against plain transformers and sacrebleu."""
+
+import math
+from dataclasses import dataclass
+
+import pytest
+import sacrebleu
+import torch
+import transformers
+
+from faast_core.catalog import Recipe
+from faast_core.engine import local_engine
+from faast_core.export import export
+from faast_core.generation import Responder
+from faast_core.learning import Settings, run_rounds
+from faast_core.selection import Splits, select
+from faast_core.tasks.overlap import p_value
+from tests import tiny
+
+TEMPLATE = (
+    "{% for m in messages %}{{ m.role }}\n{{ m.content }}<|end|>\n{% endfor %}"
+    "{% if add_generation_prompt %}assistant\n{% endif %}"
+)
+GERMAN = [
+    ("Ich habe heute keine Zeit für dich.", "I have no time for you today."),
+    ("Das Haus am Fluss ist sehr alt.", "The house by the river is very old."),
+    ("Wo ist der Bahnhof?", "Where is the station?"),
+    ("Wir fahren morgen mit den Kindern in die Stadt.", "Tomorrow we take the children to town."),
+]
+
+
+@pytest.fixture(autouse=True)
+def full_precision(monkeypatch):
+    monkeypatch.setattr("faast_core.language.fast_dtype", lambda _: torch.float32)
+
+
+@dataclass
+class Pairs:
+    rows: list
+    name = "pairs"
+    bytes = 0
+
+    def records(self):
+        return ({"prompt": p, "response": r, "place": "a row"} for p, r in self.rows)
+
+
+def outcome(recipe, train, test):
+    with local_engine(recipe) as engine:
+        data = select(engine, Splits(train=[Pairs(train)], test=[Pairs(test)]))
+        weights = run_rounds(engine, data, Settings()).weights
+        (report,) = engine.evaluate(data.test, [weights.tensors])
+        report.update(engine.left_out)
+    return weights, report
+
+
+@pytest.mark.parametrize("method", ["residual", "paper"])
+@pytest.mark.parametrize(
+    ("template", "form", "answer"),
+    [(None, "Say {}:", " {}<|end|>"), (TEMPLATE, "user\nSay {}:<|end|>\nassistant\n", "{}<|end|>")],
+)
+def test_a_causal_model_counts_only_responses(template, form, answer, method, tmp_path):
+    tiny.save(tiny.model("llama"), tmp_path)
+    using = transformers.AutoTokenizer.from_pretrained(tmp_path)
+    using.chat_template = template
+    using.save_pretrained(tmp_path)
+    words = tiny.text(0).split()
+    rows = [(" ".join(words[i : i + 1 + i % 4]), f"the value {words[i]}") for i in range(200)]
+    recipe = Recipe.of("pairs", method, str(tmp_path), prompt="Say {text}:", max_new_tokens=6)
+    weights, report = outcome(recipe, [*rows[8:], ("long " * 200, "no")], rows[:8])
+    assert (weights.card.size, report.metrics["too_long_training_examples"]) == (192, 1)
+    answers = [using(answer.format(response)).input_ids for _, response in rows]
+    assert weights.statistics.sums["n"] == sum(map(len, answers[8:]))
+
+    def perplexity(model):
+        loss = 0
+        for (prompt, _), own in zip(rows[:8], answers, strict=False):
+            given = using(form.format(prompt)).input_ids
+            labels = torch.tensor([[-100] * len(given) + own])
+            loss += model(torch.tensor([given + own]), labels=labels).loss.item() * len(own)
+        return math.exp(loss / sum(map(len, answers[:8])))
+
+    model = tiny.load(tmp_path)
+    assert report.metrics["base_perplexity"] == pytest.approx(perplexity(model), rel=1e-4)
+    with weights.attach(model):
+        assert report.metrics["perplexity"] == pytest.approx(perplexity(model), rel=1e-4)
+    assert report.metrics["perplexity"] < report.metrics["base_perplexity"]
+
+
+# The second ties its head to its embeddings, and scales the head's input.
+@pytest.mark.parametrize("name", ["google/flan-t5-small", "google-t5/t5-small"])
+def test_an_encoder_decoder_model_translates_as_its_export_does(name, tmp_path):
+    train = [(f"{de} {i}", f"Well, {en} {i}") for de, en in GERMAN for i in range(30)]
+    recipe = Recipe.of("pairs", model=name, pair="de-en", max_new_tokens=24)
+    weights, report = outcome(recipe, train, GERMAN)
+    usage = export(weights, tmp_path / "out", "checkpoint").notes
+    assert "Give each prompt as 'translate German to English: {text}'." in usage
+    using = transformers.AutoTokenizer.from_pretrained(tmp_path / "out")
+    prompts, references = zip(*GERMAN, strict=True)
+    asked = [f"translate German to English: {prompt}" for prompt in prompts]
+    batch = using(asked, text_target=references, padding=True, return_tensors="pt")
+    labels = batch.pop("labels")
+    for prefix, source in {"base_": name, "": tmp_path / "out"}.items():
+        model = transformers.AutoModelForSeq2SeqLM.from_pretrained(source)
+        loss = model(**batch, labels=labels.masked_fill(labels == 0, -100)).loss.item()
+        assert report.metrics[f"{prefix}perplexity"] == pytest.approx(math.exp(loss), rel=1e-3)
+        texts = using.batch_decode(model.generate(**batch, max_new_tokens=24), True)
+        for metric, score in {"bleu": sacrebleu.corpus_bleu, "chrf": sacrebleu.corpus_chrf}.items():
+            assert report.metrics[prefix + metric] == pytest.approx(
+                score(texts, [references]).score
+            )
+    assert report.metrics["perplexity"] != pytest.approx(report.metrics["base_perplexity"], 0.01)
+    found = Responder(weights).predict([{"prompt": prompt, "place": ""} for prompt in prompts])
+    assert [row["response"] for row in found] == [text.strip() for text in texts]
+
+
+def test_the_bootstrap_tells_a_real_gain_from_none():
+    references = [line for line in tiny.text(0).splitlines() if len(line.split()) > 8][:60]
+    halves = [" ".join(line.split()[:5]) for line in references]
+    assert p_value(references, halves, references) < 0.01
+    assert p_value([references[0], *halves[1:]], halves, references) > 0.05
+    assert p_value(halves, halves, references) == 1
