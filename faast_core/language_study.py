@@ -26,6 +26,10 @@ class LanguageStudy(Study):
     """New weights change the model's states, so each episode reads the test data again."""
 
     def prepare(self, engine: Engine, data: Selection) -> Selection:
+        if self.baselines and data.train["label"].null_count == 0:
+            raise FaastError(
+                "--baselines compares methods on fixed keys. Use the default --method."
+            )
         if not self.shots:
             return data
         if engine.pool.call(Worker.schedule, self.shots).adaptive:
