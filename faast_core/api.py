@@ -49,7 +49,10 @@ def learn(
     if not isinstance(model, str | None):
         raise FaastError("give the model as a string: its Hub id or its folder.")
     if start and start.card.recipe.task != "text":
-        raise FaastError("`start` is a classifier. Continue it with `Classifier.from_weights`.")
+        raise FaastError(
+            "`start` was not learned from running text. Continue it with `--from` in "
+            " the job that made it, or a classifier with `Classifier.from_weights`."
+        )
     recipe = start.card.recipe.on(model) if start else Recipe.of("text", model=model)
     splits = Splits(
         train=[Texts("`texts`", texts)],

@@ -46,7 +46,7 @@ IMAGE_COLUMNS = ("image", "img", "photo", "picture", "image_path", "file_name", 
 _LABEL_COLUMNS = ("label", "class", "category", "intent", "sentiment", "target")
 
 STRUCTURED_COLUMNS = ("translation", "messages", "conversations", "conversation")
-PROMPT_COLUMNS = ("prompt", "instruction", "question", "source", "input", *STRUCTURED_COLUMNS)
+_PROMPT_COLUMNS = ("prompt", "instruction", "question", "source", "input", *STRUCTURED_COLUMNS)
 _RESPONSE_COLUMNS = ("response", "completion", "output", "answer", "target", *STRUCTURED_COLUMNS)
 _LANGUAGE_METHODS = {
     "residual": "faast_core.methods.residual:Residual",
@@ -84,7 +84,7 @@ KINDS = {
         task="faast_core.tasks.pairs:PairsTask",
         methods=_LANGUAGE_METHODS,
         model="google/flan-t5-base",
-        columns={"prompt": PROMPT_COLUMNS, "response": _RESPONSE_COLUMNS},
+        columns={"prompt": _PROMPT_COLUMNS, "response": _RESPONSE_COLUMNS},
         optional={"context": ("input", "context"), "system": ("system", "system_prompt")},
         by_row=True,
         predictor="faast_core.generation:Responder",
@@ -140,6 +140,11 @@ class Recipe:
     def kind(self) -> Kind:
         return KINDS[self.task]
 
+    @property
+    def learning_options(self) -> dict[str, Any]:
+        """The options that weights depend on: not those for generating with them."""
+        return {k: v for k, v in self.options.items() if k not in ("num_beams", "max_new_tokens")}
+
     def on(self, model: str | None) -> "Recipe":
         """This recipe with another model, if one is given, pinned to what that name means now."""
         from faast_core.hub import resolve_commit
@@ -153,12 +158,16 @@ class Recipe:
     def tuned(self, **settings: Any) -> "Recipe":
         """This recipe with the settings that are not None, if its method has them."""
         given = {name: value for name, value in settings.items() if value is not None}
-        if given and (unknown := given.keys() - signature(self._method_class()).parameters):
+        if not given:
+            return self
+        known = signature(self._method_class()).parameters
+        if unknown := given.keys() - known:
             raise FaastError(
                 f"--{min(unknown)} does not apply to `{self.method}` on {self.task}. "
                 "Leave it out, or choose another --method."
             )
-        return replace(self, settings=self.settings | given)
+        chosen = {k: v for k, v in (self.settings | given).items() if v != known[k].default}
+        return replace(self, settings=chosen)
 
     def parameters(self) -> dict[str, Any]:
         """The defaults of `Predictor.predict`, which follow the job's."""

@@ -151,6 +151,10 @@ def _without(
             f"{copies:,} further copies of that data were learned, and remain. Forget it again, "
             "or give it as many times as it was learned."
         )
+    if "readout" in weights.card.recipe.settings:
+        report.notes.append(
+            "The readout stays as it is. If it was trained on that data, train another."
+        )
     report.metrics[f"forgotten_{weights.card.unit}"] = gone.size
     return result, report
 
@@ -186,6 +190,8 @@ def _derived(card: Card, **changes: object) -> Card:
 
 def _check_alike(card: Card, other: Card) -> None:
     card.base.check(other.base)
-    for name in ("task", "method", "options", "settings"):
+    for name in ("task", "method", "learning_options", "settings"):
         if (mine := getattr(card.recipe, name)) != (theirs := getattr(other.recipe, name)):
-            raise FaastError(f"these weights differ in their {name}: {mine} and {theirs}.")
+            raise FaastError(
+                f"these weights differ in their {name.rpartition('_')[2]}: {mine} and {theirs}."
+            )

@@ -64,7 +64,7 @@ def _messages(record: Record, pair: str | None, answered: bool) -> Messages:
     return messages
 
 
-def _said(role: str, content: str) -> dict[str, str]:
+def _said(role: str, content: Any) -> dict[str, str]:
     return {"role": role, "content": content}
 
 

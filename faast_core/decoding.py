@@ -47,7 +47,7 @@ class Decoder:
     def __init__(self, model: Any, tokenizer: Any, ends: Sequence[int] = ()) -> None:
         self._model, self._tokenizer = model, tokenizer
         own = model.generation_config.eos_token_id
-        self._ends = [*([own] if isinstance(own, int) else own or []), *ends]
+        self.ends = list(dict.fromkeys([*([own] if isinstance(own, int) else own or []), *ends]))
         self.context = context_length(model, sys.maxsize)
         self._batcher = Batcher(_BATCH_TOKENS[model.device.type])
 
@@ -78,7 +78,8 @@ class Decoder:
         """
         width, pad = max(len(line.ids) for line in lines), self._tokenizer.eos_token_id or 0
         most = min(decoding.max_new_tokens, self.context - width)
-        in_spells = len(lines) > 1 and decoding.num_beams == 1 and not decoding.temperature
+        greedy = decoding.num_beams == 1 and not decoding.temperature
+        in_spells = greedy and len(lines) > 1
         spell = 8 + max(map(_length, lines)) if in_spells else most
         ids, mask = padded([line.ids[::-1] for line in lines], self._model.device, pad)
         inputs = {"input_ids": ids.flip(1), "attention_mask": mask.flip(1).long()}
@@ -88,12 +89,13 @@ class Decoder:
             **inputs,
             **decoding.arguments,
             max_new_tokens=min(spell, most),
-            eos_token_id=self._ends or None,
+            eos_token_id=self.ends or None,
             pad_token_id=pad,
             streamer=streamer,
+            **({"forced_eos_token_id": None} if spell < most else {}),  # BART would end here
         )
         rows = output[:, width:].tolist()
-        going = [i for i, row in enumerate(rows) if not set(row) & set(self._ends)]
+        going = [i for i, row in enumerate(rows) if not set(row) & set(self.ends)]
         if going and spell < most:
             longer = [replace(lines[i], ids=[*lines[i].ids, *rows[i]]) for i in going]
             rest = replace(decoding, max_new_tokens=most - spell)

@@ -52,7 +52,7 @@ class Engine:
         fits = index["size"].to_numpy() > 0
         note = f"{(~fits).sum():,} of {len(fits):,} {split} examples are too long for the model"
         if not fits.all():
-            metrics = {f"too_long_{split}_examples": int((~fits).sum())}
+            metrics = {f"too_long_{split}_examples": float((~fits).sum())}
             self.left_out.update(Report(metrics, notes=[f"{note}, and were left out."]))
         if not fits.any():
             names = ", ".join(source.name for source in sources[:3])

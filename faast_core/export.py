@@ -7,6 +7,8 @@ from typing import Any
 import torch
 from huggingface_hub import ModelCard, ModelCardData
 
+from faast_core.catalog import Recipe
+from faast_core.decoding import Decoder, Decoding
 from faast_core.dialogue import Dialogue
 from faast_core.errors import FaastError
 from faast_core.folding import HEAD, folded_head, require_foldable
@@ -22,18 +24,18 @@ _RANK_TOLERANCE = 1e-6  # singular values under this share of the largest are fl
 def export(weights: Weights, folder: Path, form: str, allow_tied: bool = False) -> Report:
     """Write a stock transformers `checkpoint` or a PEFT `lora` adapter, with a model card."""
     require_foldable(weights.tensors)
-    base = weights.card.base
+    base, recipe = weights.card.base, weights.card.recipe
     with new_folder(folder) as draft:
         cpu = torch.device("cpu")
         model, loaded = load_language_model(base.name, base.revision, cpu, "auto")
         base.check(loaded)
+        (tokenizer := load_tokenizer(base.name, base.revision)).save_pretrained(draft)
+        usage = _as_taught(model, tokenizer, recipe) if recipe.kind.by_row else []
         if form == "lora":
             report = _write_adapter(model, weights, draft, allow_tied)
         else:
             report = _write_checkpoint(model, weights, draft)
-        (tokenizer := load_tokenizer(base.name, base.revision)).save_pretrained(draft)
-        if (recipe := weights.card.recipe).kind.by_row:
-            report.notes.append(Dialogue.of(model, tokenizer, recipe.options).usage)
+        report.notes += usage
         _model_card(weights, form, report).save(draft / "README.md")
         size = sum(file.stat().st_size for file in draft.glob("*.safetensors"))
     report.metrics["bytes"] = size
@@ -41,10 +43,28 @@ def export(weights: Weights, folder: Path, form: str, allow_tied: bool = False) 
     return report
 
 
+def _as_taught(model: Any, tokenizer: Any, recipe: Recipe) -> list[str]:
+    """Make the model generate as its job did. Returns what its user has to do besides."""
+    dialogue, decoding = Dialogue.of(model, tokenizer, recipe.options), recipe.parameters()
+    model.generation_config.update(
+        **Decoding(**decoding).arguments,
+        **dict.fromkeys(("temperature", "top_p", "top_k", "max_length")),
+        max_new_tokens=decoding["max_new_tokens"],
+        eos_token_id=Decoder(model, tokenizer, dialogue.end).ends,
+    )
+    return [dialogue.usage, *["Keep the answer's first line."] * dialogue.stops_at_line_end]
+
+
 def _write_checkpoint(model: Any, weights: Weights, folder: Path) -> Report:
     head = linear_head(model)
     stock, change = head.weight.float(), centred_rows(head) @ weights.tensors[HEAD].T
     head.weight = folded_head(head, weights.tensors)
+    # Loading an untied model ties nothing again, so BART's two sides need embeddings of their own.
+    own = {name for name, _ in model.named_parameters()}
+    for name, value in list(model.named_parameters(remove_duplicate=False)):
+        if name not in own:
+            module, _, leaf = name.rpartition(".")
+            setattr(model.get_submodule(module), leaf, torch.nn.Parameter(value.clone()))
     model.config.tie_word_embeddings = False
     model.save_pretrained(folder)
     error = float((head.weight - stock - change).norm() / change.norm().clamp_min(1e-30))

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import torch
 from transformers import TextStreamer
 
-from faast_core.catalog import PROMPT_COLUMNS, TEXT_COLUMNS
+from faast_core.catalog import KINDS, STRUCTURED_COLUMNS, TEXT_COLUMNS
 from faast_core.conversations import question
 from faast_core.decoding import RESPONSE_TOKENS, Decoder, Decoding
 from faast_core.device import default_device
@@ -25,6 +25,7 @@ class Generator:
 
     requirements: ClassVar[tuple[str, ...]] = ()
     columns: ClassVar = {"prompt": ("prompt", "input", "question", *TEXT_COLUMNS)}
+    optional: ClassVar[dict[str, tuple[str, ...]]] = {}
     example: ClassVar = {"prompt": "The history of the city"}
     outputs: ClassVar = {"response": " begins in the twelfth century."}
     parameters: ClassVar[dict[str, Any]] = asdict(Decoding()) | {"chat": False}
@@ -91,7 +92,9 @@ class Generator:
 class Responder(Generator):
     """For weights from pairs: each prompt is put to the model as those were."""
 
-    columns: ClassVar = {"prompt": (*PROMPT_COLUMNS, *TEXT_COLUMNS)}
+    columns: ClassVar = {"prompt": (*KINDS["pairs"].columns["prompt"], *TEXT_COLUMNS)}
+    # Messages and translations hold the prompt too, and count for more than a column beside them.
+    optional: ClassVar = KINDS["pairs"].optional | {"response": STRUCTURED_COLUMNS}
     example: ClassVar = {"prompt": "Guten Morgen"}
     outputs: ClassVar = {"response": "Good morning"}
     parameters: ClassVar[dict[str, Any]] = asdict(Decoding(max_new_tokens=RESPONSE_TOKENS))

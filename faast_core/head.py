@@ -45,37 +45,50 @@ def centred_rows(head: nn.Linear) -> Tensor:
     return rows - rows.mean(0)
 
 
-def logit_scale(model: Any) -> float:
-    """The factor between the head's output and the logits; a model that bends them is refused."""
+def after_head(model: Any) -> tuple[float, Tensor]:
+    """The factor and the offsets that make logits of the head's output. Bending it is refused."""
     head = linear_head(model)
     ramp = torch.linspace(-128, 128, head.out_features).to(head.weight)
     ids = torch.zeros(1, 1, dtype=torch.long, device=ramp.device)
-    with torch.no_grad(), head.register_forward_hook(lambda *_: ramp.clone()[None, None]):
-        decoder = {"decoder_input_ids": ids} if model.config.is_encoder_decoder else {}
-        logits = model(input_ids=ids, **decoder).logits.float().flatten()
-    scale = float(logits[-1] / 128)
-    if len(logits) != len(ramp) or not torch.allclose(logits, scale * ramp.float(), 0.02, 1e-3):
+    decoder = {"decoder_input_ids": ids} if model.config.is_encoder_decoder else {}
+
+    def logits_of(output: Tensor) -> Tensor:
+        with torch.no_grad(), head.register_forward_hook(lambda *_: output.clone()[None, None]):
+            return model(input_ids=ids, **decoder).logits.float().flatten()
+
+    offsets = logits_of(torch.zeros_like(ramp))
+    logits = logits_of(ramp) - offsets
+    scale, slack = float(logits[-1] / 128), 1e-3 + 0.01 * float(offsets.abs().max())
+    if len(logits) != len(ramp) or not torch.allclose(logits, scale * ramp.float(), 0.02, slack):
         raise FaastError(
             f"{type(model).__name__} soft-caps or otherwise changes its logits after the head, "
             "so they are not linear in the head's input. Choose a model of another family."
         )
-    return scale
+    return scale, offsets
 
 
 class Head:
     """The head as logits = z E^T + bias, computed in chunks and never for a whole batch."""
 
     def __init__(self, model: Any, dtype: torch.dtype) -> None:
-        head, scale = linear_head(model), logit_scale(model)
+        head, (scale, bias) = linear_head(model), after_head(model)
         self.vocabulary, self.width = head.weight.shape
         padding = -self.vocabulary % _PAD_TO
         self._rows = F.pad(centred_rows(head).mul_(scale), (0, 0, 0, padding)).to(dtype)
-        self._bias = None if head.bias is None else scale * head.bias.detach().float()
+        if head.bias is not None:
+            bias = bias + scale * head.bias.detach().float()
+        self._bias, self._scale = bias if bias.any() else None, scale
         if not self._rows.sum().isfinite():
             raise FaastError(NON_FINITE)
         self.device = self._rows.device
         self._chunk = max(1, _LOGITS_AT_ONCE[self.device.type] // len(self._rows))
         self._cached = max(1, _LOGITS_IN_CACHE[self.device.type] // len(self._rows))
+
+    def centre(self, model: Any) -> None:
+        """Give the model E for a head. In bfloat16, its own would round the logits too coarsely."""
+        rows = self._rows[: self.vocabulary]
+        rows = rows if self._scale == 1 else rows / self._scale
+        linear_head(model).weight = nn.Parameter(rows, requires_grad=False)
 
     def rows(self, tokens: Tensor) -> Tensor:
         """E[y]."""

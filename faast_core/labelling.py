@@ -20,6 +20,7 @@ _ONE_PIXEL = base64.b64decode("R0lGODlhAQABAIAAAP///wAAACwAAAAAAQABAAACAkQBADs="
 class TextLabeller:
     requirements: ClassVar[tuple[str, ...]] = ("pillow",)
     columns: ClassVar[dict[str, tuple[str, ...]]] = {"text": MESSAGE_COLUMNS}
+    optional: ClassVar[dict[str, tuple[str, ...]]] = {}
     example: ClassVar[dict[str, Any]] = {"text": "Where is my order?"}
     outputs: ClassVar[dict[str, Any]] = {"label": "delivery", "probability": 0.9}
     parameters: ClassVar[dict[str, Any]] = {"top_k": 1, "min_probability": 0.0}

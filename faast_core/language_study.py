@@ -34,8 +34,8 @@ class LanguageStudy(Study):
             return data
         if engine.pool.call(Worker.schedule, self.shots).adaptive:
             raise FaastError(
-                f"`{engine.recipe.method}` needs more data than a few shots. Add --method paper, "
-                "or use --max-examples."
+                f"`{engine.recipe.method}` needs more data than a few shots. Use --method paper "
+                "with a causal --model, or --max-examples in place of --shots."
             )
         train = data.train.take(sorted(self.supports(data)[0]))
         return replace(data, train=train, seen=train)

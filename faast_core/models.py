@@ -12,6 +12,9 @@ from faast_core.base import Base
 from faast_core.errors import FaastError
 from faast_core.hub import loading, resolve_commit
 
+CHARACTERS_PER_TOKEN = 32
+"""More than any vocabulary averages; the rest of a long text is not worth tokenising."""
+
 
 def pinned(name: str, revision: str | None) -> dict[str, Any]:
     """The arguments of `from_pretrained` that fix what is loaded."""

@@ -149,6 +149,8 @@ class Predictor(Protocol):
     """Packages that it may need besides torch and transformers."""
     columns: ClassVar[dict[str, tuple[str, ...]]]
     """For each field of an input record, the column names that are taken to hold it."""
+    optional: ClassVar[dict[str, tuple[str, ...]]]
+    """The same, for fields that it may lack."""
     example: ClassVar[dict[str, Any]]
     """An input."""
     outputs: ClassVar[dict[str, Any]]

@@ -34,7 +34,7 @@ def sites(model: Any) -> list[nn.Module]:
             return [*stacks[0], norms[-1]]
     raise FaastError(
         f"memories need a causal model with one stack of blocks and a final norm, which "
-        f"{type(model).__name__} is not. Use the default method."
+        f"{type(model).__name__} is not. Choose another --model or --method."
     )
 
 

@@ -92,7 +92,7 @@ def _encode(worker: Any, shard: pa.Table, work: Folder, name: str) -> pa.Table:
 
 
 def _solve_without(worker: Worker, test: pa.Table, work: Folder) -> None:
-    theirs = worker.method.measure(worker.task.encode(read_examples(work, test)), {})
+    theirs = worker.method.measure(worker.method.encode(read_examples(work, test)), {})
     solution = worker.method.solve(read_sums(work, "whole") - theirs, {}, [])
     write_state(work, "tested", Sums(), solution.weights)
 

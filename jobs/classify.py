@@ -38,7 +38,8 @@ def learn(args: argparse.Namespace) -> dict[str, Any]:
 
     preset_data = args.preset and not args.data
     for name, value in _PRESETS.get(args.preset, {}).items():
-        setattr(args, name, getattr(args, name) or value)
+        if name != "model" or not args.readout:  # which brings its own
+            setattr(args, name, getattr(args, name) or value)
     if not args.data:
         raise FaastError("give --data or --preset.")
     if not all("=" in pair for pair in args.label_words or ()):

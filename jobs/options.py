@@ -89,8 +89,7 @@ def add_model(parser: argparse.ArgumentParser, unit: str) -> None:
 
 
 def add_checks(parser: argparse.ArgumentParser, *units: str) -> None:
-    if "tokens" in units:
-        parser.add_argument("--validation", metavar="DATA", help="search the step size on this")
+    parser.add_argument("--validation", metavar="DATA", help="search a step size or alpha on this")
     parser.add_argument("--test", metavar="DATA", help="score base and adapted on this")
     add_test(parser, *units)
 

@@ -40,6 +40,8 @@ def description(uri: str) -> dict[str, Any]:
         "revision": card["base"]["revision"],
         "task": card["recipe"]["task"],
         "method": card["recipe"]["method"],
+        **card["recipe"]["options"],
+        **card["recipe"].get("settings", {}),
         card["unit"]: card["size"],
         **{key: card[key] for key in ("exact", "step", "data", "parents", "metrics")},
     }

@@ -3,6 +3,7 @@
 import codecs
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from faast_core.catalog import KINDS, Kind
 from faast_core.errors import FaastError
@@ -32,7 +33,7 @@ class Inputs:
             raise FaastError(f"--fraction must be above 0 and at most 1, not {self.fraction}.")
 
     @property
-    def arguments(self) -> dict[str, object]:
+    def arguments(self) -> dict[str, Any]:
         named = {f"{role}_column": name for role, name in self.columns.items()}
         return {k: vars(self)[k] for k in ("data", "validation", "test", "fraction")} | named
 

@@ -86,7 +86,7 @@ class RayPool:
             max_concurrency=SLOTS,
             runtime_env={"env_vars": shape.variables},
         )
-        self._actors = [actor.remote(recipe) for _ in range(shape.workers)]
+        self._actors: list[Any] = [actor.remote(recipe) for _ in range(shape.workers)]
         here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
         # The lender and the relays take no CPU, so they run though the actors hold them all.
         self._beside_driver: dict[str, Any] = {"num_cpus": 0, "label_selector": here}

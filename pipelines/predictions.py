@@ -29,7 +29,9 @@ def predict(uri: str, inputs: Inputs, output: Path, parameters: dict[str, Any]) 
     weights, uri = registry.fetch(uri)
     kind = weights.card.recipe.kind
     predictor_class = kind.predictor_class()
-    unlabelled = replace(kind, columns=predictor_class.columns, by_row=True)
+    unlabelled = replace(
+        kind, columns=predictor_class.columns, optional=predictor_class.optional, by_row=True
+    )
     files = inputs.files(inputs.data, unlabelled).for_testing()
     if output.resolve() in (Path(file.url).resolve() for file in files):
         raise FaastError(f"--output {output} is the input. Choose another file.")

@@ -127,7 +127,7 @@ class _Contest:
         except FaastError:
             return None
         ours, theirs = self._engine.recipe, weights.card.recipe
-        alike = (ours.task, ours.options) == (theirs.task, theirs.options)
+        alike = (ours.task, ours.learning_options) == (theirs.task, theirs.learning_options)
         return (weights.tensors, learned) if alike else None
 
 

@@ -141,14 +141,14 @@ def _recipe_and_splits(
         task, splits = job.inputs.task_and_splits(job.tasks)
         return tuned(Recipe.of(task, job.method, model, **job.options)), splits
     old = parent.card.recipe
-    changed = any(value and value != old.options.get(k) for k, value in job.options.items())
-    changed = changed or tuned(old).settings != old.settings
+    new = tuned(replace(old, options=old.options | {k: v for k, v in job.options.items() if v}))
+    changed = (new.learning_options, new.settings) != (old.learning_options, old.settings)
     if old.task not in job.tasks or job.method not in (None, old.method) or changed:
         raise FaastError(
             f"{job.start} was learned by `{old.method}` on {old.task}, with the options "
             f"{old.options | old.settings}. It can only be continued in the same way."
         )
-    return old.on(job.model), job.inputs.splits(old.kind)
+    return new.on(job.model), job.inputs.splits(old.kind)
 
 
 def default_name(title: str, recipe: Recipe) -> str:

@@ -72,7 +72,7 @@ def _work_folder(key: str) -> Iterator[Folder]:
         try:
             yield work
         except FaastError:
-            if not any(map(work.has, ("rounds/1", "partials", "training/saved"))):
+            if not any(map(work.has, ("rounds/1", "partials", "training"))):
                 work.remove()
             raise
         else:

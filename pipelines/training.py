@@ -6,8 +6,6 @@ import os
 import socket
 import tempfile
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -54,13 +52,16 @@ def train(
     engine: Engine, shape: Shape, index: pa.Table, regime: Regime
 ) -> tuple[Tensors, list[float]]:
     """The readout, and each step's loss. The engine's pool must have let go of its resources."""
-    work, one_node = engine.work, sum(node["Alive"] for node in ray.nodes()) == 1
-    work.write("training/index", table_to_bytes(index))
-    work.remove("training/failure")
+    # Steps depend on the number of workers, so a checkpoint serves only the same number.
+    own = Folder(engine.work.path / "training" / str(shape.workers))
+    own.write("index", table_to_bytes(index))
+    own.remove("failure")
     logging.getLogger("ray.train").setLevel(logging.CRITICAL)
+    one_node = sum(node["Alive"] for node in ray.nodes()) == 1
+    config = {"recipe": engine.recipe, "work": engine.work, "own": own, "regime": regime}
     trainer = TorchTrainer(
         _loop,
-        train_loop_config={"recipe": engine.recipe, "work": work, "regime": regime},
+        train_loop_config=config,
         torch_config=_OneNode() if one_node else TorchConfig(),
         scaling_config=ray.train.ScalingConfig(
             num_workers=shape.workers,
@@ -70,65 +71,65 @@ def train(
         # Ray Train takes up a run of the same name and place from its last checkpoint.
         run_config=ray.train.RunConfig(
             name="run",
-            storage_path=str(work.path / "training"),
+            storage_path=str(own.path),
             checkpoint_config=ray.train.CheckpointConfig(num_to_keep=1),
             failure_config=ray.train.FailureConfig(max_failures=_TRIES),
             worker_runtime_env={"env_vars": shape.variables},
         ),
     )
-    try:
-        with _followed(work, size_of(index)):
-            trainer.fit()
-    except ray.train.TrainingFailedError as error:
-        cause = first_line(next(iter(getattr(error, "worker_failures", {}).values()), error))
-        raise FaastError(f"training failed {_TRIES + 1} times: {cause}") from error
-    if work.has("training/failure"):
-        raise FaastError(work.read("training/failure").decode())
-    losses = json.loads(work.read("training/losses"))
-    return safetensors.torch.load(work.read("training/readout")), losses
+    _follow(trainer, own, size_of(index))
+    if own.has("failure"):
+        failure = FaastError(own.read("failure").decode())
+        if not own.has("saved"):
+            engine.work.remove("training")
+        raise failure
+    return safetensors.torch.load(own.read("readout")), json.loads(own.read("losses"))
 
 
-@contextmanager
-def _followed(work: Folder, total: int) -> Iterator[None]:
-    """Show the progress that the first worker writes down."""
+def _follow(trainer: TorchTrainer, own: Folder, total: int) -> None:
+    """Fit, and show the progress that the first worker writes down.
+
+    On the main thread, Ray Train would take Ctrl-C for itself and exit as if all were well.
+    """
 
     def tokens(name: str) -> int:
-        return round(total * float(work.read(name))) if work.has(name) else 0
+        return round(total * float(own.read(name))) if own.has(name) else 0
 
-    def follow() -> None:
-        with Progress("Training", total, "tokens", before) as progress:
-            while not ended.wait(1):
-                if (new := tokens("training/done") - before - progress.advanced) > 0:
-                    progress.advance(new)
+    def fit() -> None:
+        try:
+            trainer.fit()
+        except Exception as error:
+            cause = first_line(next(iter(getattr(error, "worker_failures", {}).values()), error))
+            own.write("failure", f"training failed: {cause}".encode())
 
-    work.remove("training/done")
-    if before := tokens("training/saved"):
+    own.remove("done")
+    if before := tokens("saved"):
         log.info(f"Resuming: {before:,} of {total:,} tokens were trained on already")
-    ended, follower = threading.Event(), threading.Thread(target=follow)
-    follower.start()
-    try:
-        yield
-    finally:
-        ended.set()
-        follower.join()
+    fitting = threading.Thread(target=fit, daemon=True)
+    fitting.start()
+    with Progress("Training", total, "tokens", before) as progress:
+        while fitting.is_alive():
+            fitting.join(1)
+            if (new := tokens("done") - before - progress.advanced) > 0:
+                progress.advance(new)
 
 
 def _loop(config: dict[str, Any]) -> None:
     restore_home()
-    if config["work"].has("training/failure"):  # the user's to mend: trying again would not help
+    if config["own"].has("failure"):  # the user's to mend: trying again would not help
         return
     try:
         _train(**config)
     except FaastError as error:
-        config["work"].write("training/failure", str(error).encode())
+        config["own"].write("failure", str(error).encode())
         raise
 
 
-def _train(recipe: Any, work: Folder, regime: Regime) -> None:
+def _train(recipe: Any, work: Folder, own: Folder, regime: Regime) -> None:
     first = ray.train.get_context().get_world_rank() == 0
     _join_group()
     _, method = recipe.build(get_device())
-    trainer = Trainer(method, table_from_bytes(work.read("training/index")), work, regime)
+    trainer = Trainer(method, table_from_bytes(own.read("index")), work, regime)
     if checkpoint := ray.train.get_checkpoint():
         with checkpoint.as_directory() as folder:
             trainer.restore(safetensors.torch.load_file(Path(folder) / _CHECKPOINT))
@@ -136,19 +137,19 @@ def _train(recipe: Any, work: Folder, regime: Regime) -> None:
     while trainer.done < trainer.steps:
         trainer.step()
         share = str(trainer.done / trainer.steps).encode()
-        if trainer.done % between == 0:
+        if saving := trainer.done % between == 0:
             with tempfile.TemporaryDirectory() as folder:
                 if first:
                     safetensors.torch.save_file(trainer.state(), Path(folder) / _CHECKPOINT)
                 ray.train.report({}, ray.train.Checkpoint.from_directory(folder) if first else None)
         if first:
-            work.write("training/done", share)
-            if trainer.done % between == 0:
-                work.write("training/saved", share)
+            own.write("done", share)
+        if first and saving:
+            own.write("saved", share)
     if first:
         write_state(work, TRAINED, trainer.memory, method.exact(trainer.memory))
-        work.write("training/losses", json.dumps(trainer.losses).encode())
-        work.write("training/readout", safetensors.torch.save(trainer.readout))
+        own.write("losses", json.dumps(trainer.losses).encode())
+        own.write("readout", safetensors.torch.save(trainer.readout))
 
 
 def _join_group() -> None:

@@ -7,11 +7,9 @@ from torch import Tensor
 
 from faast_core.device import Batcher
 from faast_core.encoders.encoder import Encoder
+from faast_core.models import CHARACTERS_PER_TOKEN
 from faast_core.protocols import Record
 from faast_core.sequences import padded
-
-_CHARACTERS_PER_TOKEN = 32
-"""More than any vocabulary averages; the rest of a long text is not worth tokenising."""
 
 
 class TextEncoder(Encoder):
@@ -33,7 +31,7 @@ class TextEncoder(Encoder):
         return Batcher(65_536 if self.device.type == "cuda" else 1024)
 
     def _clip(self, text: str) -> str:
-        return text[: _CHARACTERS_PER_TOKEN * self.max_tokens]
+        return text[: CHARACTERS_PER_TOKEN * self.max_tokens]
 
     def _embed_tokens(self, rows: Sequence[list[int]]) -> Tensor:
         return self._in_batches(lambda batch: self._forward(*self._pad(batch)), rows, len)

@@ -1,5 +1,7 @@
 """BLEU and chrF against references, by sacrebleu."""
 
+from typing import Any, cast
+
 from sacrebleu.metrics import BLEU, CHRF
 from sacrebleu.significance import PairedTest
 
@@ -23,10 +25,10 @@ def p_value(
     """How likely so large a difference in BLEU is by chance, by a paired bootstrap."""
     if responses == base:  # sacrebleu counts only larger differences, and so would give 0.001
         return 1.0
-    systems = [("base", base), ("adapted", responses)]
+    systems: Any = [("base", base), ("adapted", responses)]
     _, results = PairedTest(systems, {"bleu": _bleu(language)}, [references], test_type="bs")()
-    before, after = results["BLEU"]
-    return 1.0 if before.score == after.score else float(after.p_value)  # pyright: ignore
+    before, after = cast(Any, results["BLEU"])
+    return 1.0 if before.score == after.score else float(after.p_value)
 
 
 def _bleu(language: str) -> BLEU:

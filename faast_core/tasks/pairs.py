@@ -13,15 +13,13 @@ from faast_core.dialogue import Dialogue
 from faast_core.folding import Attachment
 from faast_core.language import LINES_AT_ONCE
 from faast_core.ledger import content_key
-from faast_core.models import context_length
+from faast_core.models import CHARACTERS_PER_TOKEN, context_length
 from faast_core.protocols import Example, Record, Report, Tensors
 from faast_core.sequences import Line, with_sources
 from faast_core.tasks.language import LanguageTask
 from faast_core.tasks.overlap import overlap, p_value
 
 _MOST_TOKENS = 8192
-_CHARACTERS_PER_TOKEN = 32
-"""More than any vocabulary averages, so a longer text need not be tokenised to be refused."""
 
 
 class PairsTask(LanguageTask):
@@ -43,6 +41,7 @@ class PairsTask(LanguageTask):
     ) -> None:
         super().__init__(model, revision, device)
         stock, tokenizer = self.language.model, self.language.tokenizer
+        self.language.head.centre(stock)
         self._dialogue = Dialogue(stock, tokenizer, prompt, pair)
         self._decoder = Decoder(stock, tokenizer, self._dialogue.end)
         self._decoding = Decoding(num_beams=num_beams, max_new_tokens=max_new_tokens)
@@ -134,7 +133,7 @@ class PairsTask(LanguageTask):
     ) -> Line | None:
         window = self._window if window is None else window
         characters = sum(len(message["content"]) for message in messages) + len(response or "")
-        if characters > 2 * _CHARACTERS_PER_TOKEN * window:
+        if characters > 2 * CHARACTERS_PER_TOKEN * window:
             return None
         line = self._dialogue.line(messages, place, response)
         lengths = len(line.ids), 0 if line.source is None else len(line.source)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 
 import pytest
@@ -17,15 +18,16 @@ def readout_of(result):
     return safetensors.torch.load(pipelines.load(result["model_uri"], True).card.recipe.readout)
 
 
-def test_a_killed_readout_resumes_and_serves_every_job(
+def test_a_stopped_readout_resumes_and_serves_every_job(
     faast, home, tiny_model, notes, tmp_path, capsys
 ):
     (tmp_path / "long.txt").write_text(tiny.REFERENCE[:100_000])
     job = "readout", "--model", tiny_model, "--data", tmp_path / "long.txt", "--learning-rate", 0.01
     job += "--workers", min(2, os.cpu_count()), "--device", "cpu"
     with subprocess.Popen([BIN / "faast", *map(str, job)]) as first:
-        wait_for(lambda: first.poll() or list(home.glob("work/*/training/saved")))
-        first.kill()
+        wait_for(lambda: first.poll() or list(home.glob("work/*/training/*/saved")))
+        first.send_signal(signal.SIGINT)
+    assert first.returncode == 130
     trained = faast(*job)
     assert "Resuming" in capsys.readouterr().out
     assert trained["metrics"]["tokens"] == len(tiny.tokenizer()(tiny.REFERENCE[:100_000]).input_ids)

@@ -2,6 +2,7 @@
 
 import json
 import zipfile
+from dataclasses import replace
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -9,7 +10,8 @@ import pytest
 
 from faast_core import FaastError
 from faast_core.catalog import KINDS
-from faast_core.conversations import turns
+from faast_core.conversations import question, turns
+from faast_core.generation import Responder
 from pipelines.inputs import Inputs
 
 USER, ANSWER = {"role": "user", "content": "Hallo"}, {"role": "assistant", "content": "Hello"}
@@ -95,3 +97,14 @@ def test_iwslts_zip_is_read_in_place_in_both_directions(tmp_path):
         ([USER | {"content": "Greetings & dev2010"}], "Grüße & dev2010")
     ]
     assert [answer[-4:] for _, answer in read(splits.test)] == ["2010", "2011"]
+
+
+@pytest.mark.parametrize(
+    "row",
+    [*LAYOUTS.values(), *({"source": "web"} | LAYOUTS[k] for k in ("messages", "translation"))],
+)
+def test_predictions_are_asked_what_learning_was(row, tmp_path):
+    (tmp_path / "a.jsonl").write_text(json.dumps(row))
+    kind = replace(KINDS["pairs"], columns=Responder.columns, optional=Responder.optional)
+    (file,) = Inputs().files(str(tmp_path), kind).train
+    assert [question(record, "de-en") for record in file.records()] == [[USER]]

@@ -119,3 +119,24 @@ def test_the_bootstrap_tells_a_real_gain_from_none():
     assert p_value(references, halves, references) < 0.01
     assert p_value([references[0], *halves[1:]], halves, references) > 0.05
     assert p_value(halves, halves, references) == 1
+
+
+def test_bart_with_its_offsets_forced_end_and_shared_embeddings(tmp_path):
+    sides = {"layers": 1, "attention_heads": 2, "ffn_dim": 32}
+    shape = {f"{side}_{k}": v for side in ("encoder", "decoder") for k, v in sides.items()}
+    torch.manual_seed(0)
+    config = transformers.BartConfig(vocab_size=500, d_model=32, init_std=0.3, **shape)
+    model = transformers.BartForConditionalGeneration(config).eval()
+    model.final_logits_bias.normal_()
+    rows = [(f"a {word}", f"the value of {word}") for word in tiny.text(0).split()[:100]]
+    recipe = Recipe.of("pairs", model=str(tiny.save(model, tmp_path / "m")), max_new_tokens=40)
+    weights, report = outcome(recipe, rows, rows[:1])
+    export(weights, tmp_path / "out", "checkpoint")
+    using, model = tiny.tokenizer(), type(model).from_pretrained(tmp_path / "out")
+    batch = using(rows[0][0], text_target=rows[0][1], return_tensors="pt")
+    assert report.metrics["perplexity"] == pytest.approx(model(**batch).loss.exp().item(), 1e-3)
+    found = Responder(weights).predict(list(Pairs([(p, None) for p, _ in rows[:4]]).records()))
+    for (prompt, _), row in zip(rows, found, strict=False):
+        (ids,) = model.generate(**using(prompt, return_tensors="pt"))
+        assert len(ids) == 41
+        assert row["response"] == using.decode(ids[1:], skip_special_tokens=True).strip()

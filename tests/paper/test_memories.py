@@ -81,7 +81,7 @@ def test_each_memory_is_pinv_of_the_stacked_stream(deep_model, characters, alpha
 
 @pytest.mark.parametrize("family", ["gpt2", "llama", "qwen2", "gpt_neox", "phi"])
 def test_a_zero_readout_changes_only_the_output(family, tmp_path):
-    folder = tiny.save(tiny.model(family, num_hidden_layers=4), tmp_path)
+    folder = tiny.save(tiny.model(family, num_hidden_layers=4, vocab_size=530), tmp_path)
     alone = learned(recipe(folder), tiny.text(0, 3000))
     zero = learned(recipe(folder, random_readout(0)), tiny.text(0, 3000))
     assert "only the output memory" in alone.report.notes[0]
