@@ -1,6 +1,7 @@
 """Where a frozen model runs, in what precision, and on how much at once."""
 
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 import torch
@@ -23,6 +24,26 @@ def fast_dtype(device: torch.device) -> torch.dtype:
         flags = torch.cpu.get_capabilities()
         native = flags.get("amx_bf16") or flags.get("avx512_bf16")
     return torch.bfloat16 if native else torch.float32
+
+
+def on_each_core(run: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    """`run` of each item, in order, with each of torch's CPU threads working on one of its own.
+
+    Threads that share a matrix product all wait whenever another process interrupts one of them.
+    """
+    threads = torch.get_num_threads()
+    if len(items) < 2 * threads:
+        return list(map(run, items))
+    try:
+        with ThreadPoolExecutor(threads, initializer=_one_thread) as pool:
+            return list(pool.map(run, items))
+    finally:
+        torch.set_num_threads(threads)  # which is also what threads to come start with
+
+
+def _one_thread() -> None:
+    torch.get_num_threads()  # a thread's first call sets it up, and would undo the next
+    torch.set_num_threads(1)
 
 
 class Batcher:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from faast_core.base import Base
-from faast_core.device import Batcher, fast_dtype
+from faast_core.device import Batcher, fast_dtype, on_each_core
 from faast_core.errors import FaastError
 from faast_core.protocols import Record
 
@@ -74,7 +74,6 @@ class Encoder(ABC):
     def _embed_words(self, words: list[str]) -> Tensor | None:
         return None
 
-    @torch.inference_mode()
     def _in_batches(
         self,
         run: Callable[[list[Item]], Tensor],
@@ -82,12 +81,15 @@ class Encoder(ABC):
         size: Callable[[Item], int],
     ) -> Tensor:
         """One row for each item, in order. The device is only waited for at the end."""
-        batches = list(
-            self.batcher.map(
-                lambda rows: (rows, run([items[row] for row in rows]).float()),
-                range(len(items)),
-                lambda row: size(items[row]),
-            )
-        )
+
+        @torch.inference_mode()
+        def on_rows(rows: list[int]) -> tuple[list[int], Tensor]:
+            return rows, run([items[row] for row in rows]).float()
+
+        def batched(action: Callable[[list[int]], Any]) -> list[Any]:
+            return list(self.batcher.map(action, range(len(items)), lambda row: size(items[row])))
+
+        on_cpu = self.device.type == "cpu"
+        batches = on_each_core(on_rows, batched(list)) if on_cpu else batched(on_rows)
         order = torch.tensor([row for rows, _ in batches for row in rows])
         return torch.cat([keys for _, keys in batches]).cpu()[order.argsort()]

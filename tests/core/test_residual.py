@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 
 from faast_core.catalog import Recipe
-from faast_core.device import Batcher
+from faast_core.device import Batcher, on_each_core
 from faast_core.linalg import shrink, standardising_basis
 from faast_core.sums import Sums
 from tests import tiny
@@ -102,3 +102,13 @@ def test_a_device_out_of_memory_shrinks_the_batch():
 
     batches = list(Batcher(100).map(run, range(20), lambda _: 10))
     assert [item for batch in batches for item in batch] == list(range(20))
+
+
+def test_each_core_works_alone_and_the_caller_keeps_its_threads():
+    before = torch.get_num_threads()
+    torch.set_num_threads(2)
+    try:
+        found = on_each_core(lambda item: (item, torch.get_num_threads()), range(9))
+        assert (found, torch.get_num_threads()) == ([(item, 1) for item in range(9)], 2)
+    finally:
+        torch.set_num_threads(before)
