@@ -3,9 +3,12 @@
 import json
 import logging
 import os
+import signal
 import socket
 import tempfile
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -77,7 +80,8 @@ def train(
             worker_runtime_env={"env_vars": shape.variables},
         ),
     )
-    _follow(trainer, own, size_of(index))
+    with _followed(own, size_of(index)):
+        _fit(trainer, own)
     if own.has("failure"):
         failure = FaastError(own.read("failure").decode())
         if not own.has("saved"):
@@ -86,32 +90,49 @@ def train(
     return safetensors.torch.load(own.read("readout")), json.loads(own.read("losses"))
 
 
-def _follow(trainer: TorchTrainer, own: Folder, total: int) -> None:
-    """Fit, and show the progress that the first worker writes down.
+def _fit(trainer: TorchTrainer, own: Folder) -> None:
+    handler = signal.getsignal(signal.SIGINT)
+    try:
+        trainer.fit()
+    except ray.train.TrainingFailedError as error:
+        cause = first_line(next(iter(getattr(error, "worker_failures", {}).values()), error))
+        own.write("failure", f"training failed: {cause}".encode())
+    except SystemExit:
+        # Ray Train takes Ctrl-C for itself. A run that has heard of its end ignores further ones.
+        if signal.getsignal(signal.SIGINT) != signal.SIG_IGN:
+            signal.signal(signal.SIGINT, handler)
+            signal.raise_signal(signal.SIGINT)
+        raise
+    signal.signal(signal.SIGINT, handler)
 
-    On the main thread, Ray Train would take Ctrl-C for itself and exit as if all were well.
-    """
+
+@contextmanager
+def _followed(own: Folder, total: int) -> Iterator[None]:
+    """Show the progress that the first worker writes down."""
 
     def tokens(name: str) -> int:
-        return round(total * float(own.read(name))) if own.has(name) else 0
+        return round(total * float(own.read(name)))
 
-    def fit() -> None:
-        try:
-            trainer.fit()
-        except Exception as error:
-            cause = first_line(next(iter(getattr(error, "worker_failures", {}).values()), error))
-            own.write("failure", f"training failed: {cause}".encode())
+    def follow() -> None:
+        while not own.has("started"):
+            if ended.wait(0.2):
+                return
+        if before := tokens("started"):
+            log.info(f"Resuming: {before:,} of {total:,} tokens were trained on already")
+        with Progress("Training", total, "tokens", before) as progress:
+            while not ended.wait(1):
+                if own.has("done") and (new := tokens("done") - before - progress.advanced) > 0:
+                    progress.advance(new)
 
-    own.remove("done")
-    if before := tokens("saved"):
-        log.info(f"Resuming: {before:,} of {total:,} tokens were trained on already")
-    fitting = threading.Thread(target=fit, daemon=True)
-    fitting.start()
-    with Progress("Training", total, "tokens", before) as progress:
-        while fitting.is_alive():
-            fitting.join(1)
-            if (new := tokens("done") - before - progress.advanced) > 0:
-                progress.advance(new)
+    for name in ("started", "done"):
+        own.remove(name)
+    ended, follower = threading.Event(), threading.Thread(target=follow)
+    follower.start()
+    try:
+        yield
+    finally:
+        ended.set()
+        follower.join()
 
 
 def _loop(config: dict[str, Any]) -> None:
@@ -133,19 +154,22 @@ def _train(recipe: Any, work: Folder, own: Folder, regime: Regime) -> None:
     if checkpoint := ray.train.get_checkpoint():
         with checkpoint.as_directory() as folder:
             trainer.restore(safetensors.torch.load_file(Path(folder) / _CHECKPOINT))
+
+    def note(name: str) -> None:
+        if first:
+            own.write(name, str(trainer.done / trainer.steps).encode())
+
+    note("started")
     between = min(_MOST_STEPS_BETWEEN_CHECKPOINTS, max(4, trainer.steps // 10))
     while trainer.done < trainer.steps:
         trainer.step()
-        share = str(trainer.done / trainer.steps).encode()
-        if saving := trainer.done % between == 0:
+        note("done")
+        if trainer.done % between == 0:
             with tempfile.TemporaryDirectory() as folder:
                 if first:
                     safetensors.torch.save_file(trainer.state(), Path(folder) / _CHECKPOINT)
                 ray.train.report({}, ray.train.Checkpoint.from_directory(folder) if first else None)
-        if first:
-            own.write("done", share)
-        if first and saving:
-            own.write("saved", share)
+            note("saved")
     if first:
         write_state(work, TRAINED, trainer.memory, method.exact(trainer.memory))
         own.write("losses", json.dumps(trainer.losses).encode())

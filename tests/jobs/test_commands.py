@@ -83,7 +83,7 @@ def test_continuing_and_the_champion(faast, saved, notes, tiny_model, tmp_path, 
     for name, text in {"x": "0123456789" * 100, "y": "!?" * 500}.items():
         faast_core.learn(text, tiny_model).save(tmp_path / name)
     faast("merge", tmp_path / "x", tmp_path / "y", "--name", "m", *test)
-    assert "do not beat the base" in capsys.readouterr().out
+    assert "worse than the base model in perplexity" in capsys.readouterr().out
     faast_core.learn(tiny.text(7, 2000), tiny_model).save(tmp_path / "z")
     faast("merge", saved / "b", tmp_path / "z", "--name", "m", *test)
     assert (

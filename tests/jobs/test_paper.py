@@ -18,6 +18,11 @@ def readout_of(result):
     return safetensors.torch.load(pipelines.load(result["model_uri"], True).card.recipe.readout)
 
 
+def checkpointed(home):
+    snapshots = home.glob("work/*/training/*/run/checkpoint_manager_snapshot.json")
+    return any("checkpoint_dir_name" in file.read_text() for file in snapshots)
+
+
 def test_a_stopped_readout_resumes_and_serves_every_job(
     faast, home, tiny_model, notes, tmp_path, capsys
 ):
@@ -25,7 +30,7 @@ def test_a_stopped_readout_resumes_and_serves_every_job(
     job = "readout", "--model", tiny_model, "--data", tmp_path / "long.txt", "--learning-rate", 0.01
     job += "--workers", min(2, os.cpu_count()), "--device", "cpu"
     with subprocess.Popen([BIN / "faast", *map(str, job)]) as first:
-        wait_for(lambda: first.poll() or list(home.glob("work/*/training/*/saved")))
+        wait_for(lambda: first.poll() or checkpointed(home))
         first.send_signal(signal.SIGINT)
     assert first.returncode == 130
     trained = faast(*job)
