@@ -38,25 +38,31 @@ def _failure(error: Exception) -> bytes:
 class ModelActor:
     """Holds the frozen model and nothing else, so a restart loses only the calls in flight."""
 
-    def __init__(self, recipe: Any) -> None:
+    def __init__(self) -> None:
         restore_home()
-        self._recipe, self._worker, self._loading = recipe, None, threading.Lock()
+        self._worker, self._loading = None, threading.Lock()
 
-    def load(self) -> bytes | None:
-        """Load the model if need be. Returns what went wrong, if anything."""
+    def load(self, recipe: Any) -> bytes | None:
+        """Load the model if need be. Returns what went wrong, if anything.
+
+        Ray cannot restart an actor whose own arguments are large, as a recipe with a readout is.
+        """
         from faast_core.worker import Worker
 
         try:
             with self._loading:
-                self._worker = self._worker or Worker(self._recipe)
+                self._worker = self._worker or Worker(recipe)
         except Exception as error:
             return _failure(error)
         return None
 
-    def run(self, call: bytes) -> bytes:
+    def run(self, call: bytes) -> bytes | None:
+        """None if the actor was restarted, and has to load again."""
+        if self._worker is None:
+            return None
         try:
             method, args = cloudpickle.loads(call)
-            return self.load() or cloudpickle.dumps(method(self._worker, *args))
+            return cloudpickle.dumps(method(self._worker, *args))
         except Exception as error:
             return _failure(error)
 
@@ -67,26 +73,30 @@ class Lender:
     Ray Data's own actor pool ends with each execution. This one lasts, so the model loads once.
     """
 
-    def __init__(self, actors: list[Any]) -> None:
-        self._actors = actors
+    def __init__(self, actors: list[Any], recipe: Any) -> None:
+        self._actors, self._recipe = actors, recipe
         self._busy = [0] * len(actors)
         self._up: set[int] = set()
         self._starting: dict[int, asyncio.Task[None]] = {}
         self._fatal: bytes | None = None
         self._changed = asyncio.Condition()
         for actor in actors:  # begin at once; `_start` hears how it went
-            actor.load.remote()
+            actor.load.remote(recipe)
 
     async def run(self, call: bytes) -> bytes:
-        for _ in range(_TRIES):
+        deaths = 0
+        while deaths < _TRIES:
             number = await self._borrow()
             if number is None:
                 return self._fatal or _failure(
                     FaastError("the cluster had no room for a worker for an hour. Try again.")
                 )
             try:
-                return await self._actors[number].run.remote(call)
+                if result := await self._actors[number].run.remote(call):
+                    return result
+                self._up.discard(number)
             except RayError:
+                deaths += 1
                 self._up.discard(number)
             finally:
                 self._busy[number] -= 1
@@ -116,7 +126,8 @@ class Lender:
 
     async def _start(self, number: int) -> None:
         try:
-            failure = await self._actors[number].load.options(max_task_retries=_TRIES).remote()
+            load = self._actors[number].load.options(max_task_retries=_TRIES)
+            failure = await load.remote(self._recipe)
         except RayError as error:
             failure = _failure(
                 FaastError(f"a worker died while loading the model: {first_line(error)}")

@@ -86,11 +86,12 @@ class RayPool:
             max_concurrency=SLOTS,
             runtime_env={"env_vars": shape.variables},
         )
-        self._actors: list[Any] = [actor.remote(recipe) for _ in range(shape.workers)]
+        self._actors: list[Any] = [actor.remote() for _ in range(shape.workers)]
         here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
         # The lender and the relays take no CPU, so they run though the actors hold them all.
         self._beside_driver: dict[str, Any] = {"num_cpus": 0, "label_selector": here}
-        self._lender: Any = ray.remote(Lender).options(**self._beside_driver).remote(self._actors)
+        lender = ray.remote(Lender).options(**self._beside_driver)
+        self._lender: Any = lender.remote(self._actors, recipe)
         context = ray.data.DataContext.get_current()
         context.enable_progress_bars = context.print_on_execution_start = False
         logging.getLogger("ray.data").setLevel(logging.ERROR)
