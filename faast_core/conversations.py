@@ -9,7 +9,11 @@ from faast_core.protocols import Record
 Messages = list[dict[str, str]]
 """Each has a `role` and a `content`."""
 
-_ROLES = {"human": "user", "gpt": "assistant", "bot": "assistant", "model": "assistant"}
+_ROLES = {
+    **{role: role for role in ("system", "user", "assistant", "tool")},
+    **{"developer": "system", "human": "user"},
+    **dict.fromkeys(("gpt", "bot", "model"), "assistant"),
+}
 
 
 def languages(pair: str) -> tuple[str, str]:
@@ -72,8 +76,11 @@ def _message(item: Any, place: str) -> dict[str, str]:
     role = (item.get("role") or item.get("from")) if isinstance(item, dict) else None
     if not isinstance(role, str):
         raise FaastError(f'{place} holds a message that is not {{"role": ..., "content": ...}}.')
-    role = role.strip().lower()
-    return _said(_ROLES.get(role, role), _text(item.get("content") or item.get("value"), place))
+    if (known := _ROLES.get(role.strip().lower())) is None:
+        raise FaastError(
+            f"{place} has the role {role[:30]!r}. Use system, user, assistant or tool."
+        )
+    return _said(known, _text(item.get("content") or item.get("value"), place))
 
 
 def _text(value: Any, place: str) -> str:

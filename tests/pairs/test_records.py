@@ -74,6 +74,7 @@ def test_each_answer_in_a_conversation_is_a_pair(tmp_path):
         ({"messages": json.dumps([USER, ANSWER])}, None, "no response"),
         ({"messages": ["Hallo", "Hello"]}, None, "not {"),
         ({"messages": [USER | {"content": [{"text": "a"}]}, ANSWER]}, None, "where text should be"),
+        ({"messages": [USER, ANSWER | {"role": "agent"}, USER, ANSWER]}, None, "role 'agent'"),
         ({"de": "Hallo", "en": "Hello"}, "de-en", "--prompt-column"),
     ],
 )
