@@ -9,8 +9,9 @@ import numpy as np
 import torch
 from peft import LoraConfig, get_peft_model
 
-from faast_core.catalog import KINDS, Recipe
+from faast_core.catalog import KINDS
 from faast_core.device import default_device
+from faast_core.recipe import Recipe
 from pipelines.inputs import Inputs
 
 _WARM_UP_STEPS = 2

@@ -3,12 +3,12 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from faast_core.catalog import Recipe
 from faast_core.engine import local_engine
 from faast_core.errors import FaastError
 from faast_core.learning import Settings, run_rounds
 from faast_core.progress import log
 from faast_core.protocols import Record
+from faast_core.recipe import Recipe
 from faast_core.selection import Splits, select
 from faast_core.weights import Weights
 

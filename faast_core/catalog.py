@@ -1,12 +1,8 @@
 """The only table from names to tasks and methods. Their modules load on first use."""
 
 from dataclasses import dataclass, field, replace
-from inspect import signature
-from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
-
-from faast_core.errors import FaastError
 
 
 @dataclass(frozen=True)
@@ -52,14 +48,15 @@ _LANGUAGE_METHODS = {
     "residual": "faast_core.methods.residual:Residual",
     "paper": "faast_core.methods.memories:Memories",
 }
-_LABEL_METHODS = {
+KEY_METHODS = {
     "gaussian": "faast_core.methods.gaussian:Gaussian",
     "paper": "faast_core.methods.pinv:Pinv",
 }
+"""These leave the model's keys as they are, so that each example need be encoded only once."""
 
 _LABELLED_TEXTS = Kind(
     task="faast_core.tasks.labels:LabelsTask",
-    methods=_LABEL_METHODS | {"memories": "faast_core.methods.label_memories:LabelMemories"},
+    methods=KEY_METHODS | {"memories": "faast_core.methods.label_memories:LabelMemories"},
     model="sentence-transformers/all-MiniLM-L6-v2",
     columns={"text": MESSAGE_COLUMNS, "label": _LABEL_COLUMNS},
     by_row=True,
@@ -96,95 +93,9 @@ KINDS = {
     "labelled-texts": _LABELLED_TEXTS,
     "labelled-images": replace(
         _LABELLED_TEXTS,
-        methods=_LABEL_METHODS,
+        methods=KEY_METHODS,
         model="timm/resnet50_clip.openai",
         columns={"image": IMAGE_COLUMNS, "label": _LABEL_COLUMNS},
         predictor="faast_core.labelling:ImageLabeller",
     ),
 }
-
-
-@dataclass(frozen=True)
-class Recipe:
-    """All that is needed to build a task and its method again, in any process."""
-
-    task: str
-    method: str
-    model: str
-    revision: str | None = None
-    options: dict[str, Any] = field(default_factory=dict)
-    """For the task."""
-    settings: dict[str, Any] = field(default_factory=dict)
-    """For the method."""
-    readout: bytes | None = field(default=None, repr=False)
-    """Trained tensors that the method learns with, as a safetensors file. Inference needs none."""
-
-    def __post_init__(self) -> None:
-        if self.task not in KINDS:
-            raise FaastError(f"this release has no task named {self.task}. Upgrade faast.")
-        if self.method not in self.kind.methods:
-            known = ", ".join(self.kind.methods)
-            raise FaastError(f"{self.task} has no method named {self.method}. It has: {known}.")
-
-    @staticmethod
-    def of(
-        task: str, method: str | None = None, model: str | None = None, **options: Any
-    ) -> "Recipe":
-        """A pinned recipe, with the task's defaults for what is not given."""
-        kind, given = KINDS[task], {name: value for name, value in options.items() if value}
-        return Recipe(task, method or next(iter(kind.methods)), "", None, given).on(
-            model or kind.model
-        )
-
-    @property
-    def kind(self) -> Kind:
-        return KINDS[self.task]
-
-    @property
-    def learning_options(self) -> dict[str, Any]:
-        """The options that weights depend on: not those for generating with them."""
-        return {k: v for k, v in self.options.items() if k not in ("num_beams", "max_new_tokens")}
-
-    def on(self, model: str | None) -> "Recipe":
-        """This recipe with another model, if one is given, pinned to what that name means now."""
-        from faast_core.hub import resolve_commit
-
-        if model is None or model == self.model:
-            return self
-        if Path(model).is_dir():
-            return replace(self, model=str(Path(model).resolve()), revision=None)
-        return replace(self, model=model, revision=resolve_commit(model, None))
-
-    def tuned(self, **settings: Any) -> "Recipe":
-        """This recipe with the settings that are not None, if its method has them."""
-        given = {name: value for name, value in settings.items() if value is not None}
-        if not given:
-            return self
-        known = signature(self._method_class()).parameters
-        if unknown := given.keys() - known:
-            raise FaastError(
-                f"--{min(unknown)} does not apply to `{self.method}` on {self.task}. "
-                "Leave it out, or choose another --method."
-            )
-        chosen = {k: v for k, v in (self.settings | given).items() if v != known[k].default}
-        return replace(self, settings=chosen)
-
-    def parameters(self) -> dict[str, Any]:
-        """The defaults of `Predictor.predict`, which follow the job's."""
-        defaults = self.kind.predictor_class().parameters
-        return {name: self.options.get(name, value) for name, value in defaults.items()}
-
-    def study(self, **options: Any) -> Any:
-        """See `selection.Study`."""
-        on_keys = self.kind.methods[self.method] in _LABEL_METHODS.values()
-        name = "study:LabelStudy" if on_keys else "language_study:LanguageStudy"
-        return resolve_name(f"faast_core.{name}")(**options)
-
-    def _method_class(self) -> Any:
-        return resolve_name(self.kind.methods[self.method])
-
-    def build(self, device: Any) -> tuple[Any, Any]:
-        """Load the model, and return the task and the method."""
-        task = resolve_name(self.kind.task)(self.model, self.revision, device, **self.options)
-        readout = {"readout": self.readout} if "readout" in self.settings else {}
-        return task, self._method_class()(task, **self.settings | readout)

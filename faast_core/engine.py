@@ -9,11 +9,11 @@ from typing import Any
 
 import pyarrow as pa
 
-from faast_core.catalog import Recipe
 from faast_core.errors import FaastError
 from faast_core.plan import first, set_aside, shards
 from faast_core.progress import Progress
 from faast_core.protocols import Report, Tensors
+from faast_core.recipe import Recipe
 from faast_core.staging import INDEX, Piece, Source, piece_number, size_of
 from faast_core.storage import Folder
 from faast_core.sums import Sums

@@ -13,11 +13,11 @@ from PIL.Image import Image
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
-from faast_core.catalog import Recipe
 from faast_core.engine import local_engine
 from faast_core.errors import FaastError
 from faast_core.learning import Settings, run_rounds
 from faast_core.protocols import Record
+from faast_core.recipe import Recipe
 from faast_core.selection import Splits, select
 from faast_core.tasks.labels import label_name
 from faast_core.tasks.linear import class_names

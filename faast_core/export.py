@@ -7,7 +7,6 @@ from typing import Any
 import torch
 from huggingface_hub import ModelCard, ModelCardData
 
-from faast_core.catalog import Recipe
 from faast_core.decoding import Decoder, Decoding
 from faast_core.dialogue import Dialogue
 from faast_core.errors import FaastError
@@ -15,6 +14,7 @@ from faast_core.folding import HEAD, folded_head, require_foldable
 from faast_core.head import centred_rows, linear_head
 from faast_core.models import load_language_model, load_tokenizer
 from faast_core.protocols import Report
+from faast_core.recipe import Recipe
 from faast_core.store import new_folder
 from faast_core.weights import Weights
 

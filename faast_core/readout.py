@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import safetensors.torch
 
-from faast_core.catalog import Recipe
 from faast_core.errors import FaastError
 from faast_core.protocols import Tensors
+from faast_core.recipe import Recipe
 from faast_core.weights import Weights
 
 SCORER = "scorer/"

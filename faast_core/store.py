@@ -11,7 +11,6 @@ import safetensors.numpy
 import safetensors.torch
 
 from faast_core.base import Base
-from faast_core.catalog import Recipe
 from faast_core.errors import FaastError, first_line
 from faast_core.layout import (
     CARD,
@@ -25,6 +24,7 @@ from faast_core.layout import (
     read_fields,
 )
 from faast_core.ledger import Ledger
+from faast_core.recipe import Recipe
 from faast_core.storage import replacing
 from faast_core.sums import Sums
 from faast_core.weights import Card, Statistics, Weights

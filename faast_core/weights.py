@@ -8,11 +8,11 @@ from typing import Any
 import safetensors.torch
 
 from faast_core.base import Base
-from faast_core.catalog import Recipe
 from faast_core.errors import FaastError
 from faast_core.folding import Attachment, require_attachable
 from faast_core.ledger import Ledger
 from faast_core.protocols import Tensors
+from faast_core.recipe import Recipe
 from faast_core.sums import Sums
 
 

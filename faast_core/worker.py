@@ -10,11 +10,11 @@ import safetensors.torch
 
 from faast_core import staging
 from faast_core.base import Base
-from faast_core.catalog import Recipe
 from faast_core.device import default_device
 from faast_core.errors import NON_FINITE, FaastError
 from faast_core.plan import fingerprint
 from faast_core.protocols import Method, Report, Schedule, Task, Tensors
+from faast_core.recipe import Recipe
 from faast_core.storage import Folder
 from faast_core.sums import Sums
 

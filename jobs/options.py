@@ -78,7 +78,7 @@ def add_seed(parser: argparse.ArgumentParser) -> None:
 
 
 def add_fraction(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--fraction", type=float, help="learn this share of the documents")
+    parser.add_argument("--fraction", type=float, help="read this share of the documents")
 
 
 def add_model(parser: argparse.ArgumentParser, unit: str) -> None:

@@ -11,9 +11,9 @@ import ray
 import ray.data
 from ray import cloudpickle
 
-from faast_core.catalog import Recipe
 from faast_core.errors import FaastError
 from faast_core.progress import log
+from faast_core.recipe import Recipe
 from pipelines.actors import PATIENCE_SECONDS, SLOTS, Lender, ModelActor, outcome, relay
 
 _CORES_FOR_A_WORKER = 8

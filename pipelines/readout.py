@@ -4,11 +4,11 @@ from dataclasses import asdict, replace
 
 import numpy as np
 
-from faast_core.catalog import Recipe
 from faast_core.ledger import Ledger
 from faast_core.linalg import ALPHA
 from faast_core.protocols import Plot, Report
 from faast_core.readout import carrying
+from faast_core.recipe import Recipe
 from faast_core.selection import Trial
 from faast_core.staging import size_of
 from faast_core.training import Regime

@@ -5,7 +5,6 @@ import time
 from dataclasses import asdict, dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
-from faast_core.catalog import Recipe
 from faast_core.engine import Engine
 from faast_core.errors import FaastError
 from faast_core.learning import Settings, run_rounds
@@ -13,6 +12,7 @@ from faast_core.plan import fingerprint
 from faast_core.progress import log
 from faast_core.protocols import Report
 from faast_core.readout import with_readout
+from faast_core.recipe import Recipe
 from faast_core.selection import Splits, Study, Trial, select
 from faast_core.staging import size_of
 from faast_core.weights import Weights

@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING
 
 from filelock import FileLock, Timeout
 
-from faast_core.catalog import Recipe
 from faast_core.engine import Engine
 from faast_core.errors import FaastError
 from faast_core.progress import log
+from faast_core.recipe import Recipe
 from faast_core.storage import Folder
 from faast_core.worker import Setup, Worker
 from pipelines.cluster import connected

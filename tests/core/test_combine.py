@@ -6,9 +6,9 @@ import torch
 import faast_core
 from faast_core import FaastError, combine
 from faast_core.api import Texts
-from faast_core.catalog import Recipe
 from faast_core.engine import local_engine
 from faast_core.learning import Settings, run_rounds
+from faast_core.recipe import Recipe
 from faast_core.selection import Splits, select
 from tests import tiny
 

@@ -9,9 +9,9 @@ import torch
 import faast_core
 from faast_core import FaastError
 from faast_core.api import Texts
-from faast_core.catalog import Recipe
 from faast_core.engine import local_engine
 from faast_core.learning import Settings, run_rounds
+from faast_core.recipe import Recipe
 from faast_core.selection import Splits, select
 from faast_core.worker import Worker
 from tests import tiny

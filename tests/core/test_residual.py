@@ -5,9 +5,9 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from faast_core.catalog import Recipe
 from faast_core.device import Batcher, on_each_core
 from faast_core.linalg import shrink, standardising_basis
+from faast_core.recipe import Recipe
 from faast_core.sums import Sums
 from tests import tiny
 

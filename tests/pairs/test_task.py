@@ -8,11 +8,11 @@ import sacrebleu
 import torch
 import transformers
 
-from faast_core.catalog import Recipe
 from faast_core.engine import local_engine
 from faast_core.export import export
 from faast_core.generation import Responder
 from faast_core.learning import Settings, run_rounds
+from faast_core.recipe import Recipe
 from faast_core.selection import Splits, select
 from faast_core.tasks.overlap import p_value
 from tests import tiny

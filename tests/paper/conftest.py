@@ -1,8 +1,8 @@
 import pytest
 import torch
 
-from faast_core.catalog import Recipe
 from faast_core.readout import carrying
+from faast_core.recipe import Recipe
 from tests import tiny
 
 CPU = torch.device("cpu")
