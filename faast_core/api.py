@@ -51,7 +51,7 @@ def learn(
     if start and start.card.recipe.task != "text":
         raise FaastError(
             "`start` was not learned from running text. Continue it with `--from` in "
-            " the job that made it, or a classifier with `Classifier.from_weights`."
+            "the job that made it, or a classifier with `Classifier.from_weights`."
         )
     recipe = start.card.recipe.on(model) if start else Recipe.of("text", model=model)
     splits = Splits(

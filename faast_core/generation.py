@@ -71,6 +71,8 @@ class Generator:
         decoding = Decoding(**settings)
         lines = [self._line(record, chat) for record in records]
         for record, line in zip(records, lines, strict=True):
+            if not len(line.ids):
+                raise FaastError(f"{record['place']} is empty. Give some text to continue.")
             length = max(len(line.ids), 0 if line.source is None else len(line.source))
             if max(length, len(line.ids) + decoding.max_new_tokens) > most:
                 raise FaastError(

@@ -81,25 +81,29 @@ class LanguageModel:
                 states = self.states(batch, weights)
             else:
                 states = stock = stock or self.states(batch)
-            z = adapted(states.keys, weights)
-            losses.append(float(self.head.losses(z, states.targets).double().sum()))
-        if not np.isfinite(losses).all():
-            raise FaastError(NON_FINITE)
+            losses.append(self._loss(states.keys, states.targets, weights))
         return np.array(losses)
 
     def drift(self, weights: Tensors) -> dict[str, float]:
         """The relative rise in perplexity on general text, if the model can write any."""
         if not self.sampler:
             return {}
-        general = self.sampler.blocks(range(1))  # the anchor starts at block 1
+        # Both read block 0. The anchor starts at block 1.
         if streams.memories(weights):
             lines = self.sampler.lines(0)
             base, now = np.sum(list(self.map(lambda b: self.losses(b, [{}, weights]), lines)), 0)
             positions = sum(len(line.ids) - 1 for line in lines)
         else:
-            keys, positions = (general.keys, adapted(general.keys, weights)), len(general)
-            base, now = (float(self.head.losses(z, general.targets).double().sum()) for z in keys)
+            general = self.sampler.blocks(range(1))
+            base, now = (self._loss(general.keys, general.targets, w) for w in ({}, weights))
+            positions = len(general)
         return {"drift": perplexity(now - base, positions) - 1}
+
+    def _loss(self, keys: Tensor, targets: Tensor, weights: Tensors) -> float:
+        loss = float(self.head.losses(adapted(keys, weights), targets).double().sum())
+        if not math.isfinite(loss):
+            raise FaastError(NON_FINITE)
+        return loss
 
 
 def perplexity(loss: float, positions: int) -> float:
