@@ -57,10 +57,6 @@ class Samples:
     def __len__(self) -> int:
         return len(self.keys)
 
-    def part(self, number: int, parts: int) -> "Samples":
-        """One of `parts` interleaved subsets, each of which spans every sample."""
-        return Samples(**{name: v[number % parts :: parts] for name, v in vars(self).items()})
-
 
 class Sampler:
     """Samples at temperature 1 in numbered blocks, each seeded by its number and cached on disk."""
@@ -115,9 +111,9 @@ class Sampler:
             keys.append(head_inputs(self._model, **inputs)[:, 0].float())
             if not keys[-1].isfinite().all():
                 raise FaastError(NON_FINITE)
-            mass = self._head.probabilities(keys[-1]).cumsum(-1)
+            mass = self._head.logits(keys[-1], {}).softmax(-1, dtype=torch.float32).cumsum(-1)
             drawn = torch.searchsorted(mass, draws[:, t : t + 1] * mass[:, -1:])[:, 0]
             ids[:, t + 1] = torch.where(ids[:, t + 1] < 0, drawn, ids[:, t + 1])
         z = torch.stack(keys, dim=1).flatten(0, 1)
-        block = Samples(z, ids[:, 1:].flatten(), self._head.mean_rows(z))
+        block = Samples(z, ids[:, 1:].flatten(), self._head.expected(z, {}).mean_rows)
         return {name: value.cpu() for name, value in vars(block).items()}

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
+from faast_core.correction import blend
 from faast_core.engine import Engine
 from faast_core.errors import FaastError
 from faast_core.ledger import Ledger
@@ -50,13 +51,12 @@ def merge(
         note = f"Merged exactly: the sums are {sums}."
         report.notes.insert(0, "Merged by interpolation." if schedule.averages else note)
         return weights, report
-    mean = Sums.total(Sums(p.tensors).scaled(p.card.size / ledger.size) for p in parents)
+    tensors = blend([p.tensors for p in parents], [card.size / ledger.size for card in cards])
     card = _derived(cards[0], size=ledger.size, step=step, exact=False, rounds=None)
     note = (
         "This merge is approximate: a count-weighted mean of the weights, with no step size to "
         "search. Only weights learned with --rounds 1 merge exactly."
     )
-    tensors = {name: value.float() for name, value in mean.items()}
     return Weights(card, tensors, statistics), Report(notes=[note])
 
 

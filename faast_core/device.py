@@ -32,13 +32,15 @@ def on_each_core(run: Callable[[Item], Result], items: Sequence[Item]) -> list[R
     Threads that share a matrix product all wait whenever another process interrupts one of them.
     """
     threads = torch.get_num_threads()
-    if len(items) < 2 * threads:
+    even = len(items) - len(items) % threads
+    if threads == 1 or not even or torch.cuda.is_initialized():
         return list(map(run, items))
     try:
         with ThreadPoolExecutor(threads, initializer=_one_thread) as pool:
-            return list(pool.map(run, items))
+            results = list(pool.map(run, items[:even]))
     finally:
         torch.set_num_threads(threads)  # which is also what threads to come start with
+    return results + list(map(run, items[even:]))
 
 
 def _one_thread() -> None:

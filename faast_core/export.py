@@ -7,10 +7,11 @@ from typing import Any
 import torch
 from huggingface_hub import ModelCard, ModelCardData
 
+from faast_core import correction
 from faast_core.decoding import Decoder, Decoding
 from faast_core.dialogue import Dialogue
 from faast_core.errors import FaastError
-from faast_core.folding import HEAD, folded_head, require_foldable
+from faast_core.folding import folded_head, require_foldable
 from faast_core.head import centred_rows, linear_head
 from faast_core.models import load_language_model, load_tokenizer
 from faast_core.protocols import Report
@@ -57,7 +58,7 @@ def _as_taught(model: Any, tokenizer: Any, recipe: Recipe) -> list[str]:
 
 def _write_checkpoint(model: Any, weights: Weights, folder: Path) -> Report:
     head = linear_head(model)
-    stock, change = head.weight.float(), centred_rows(head) @ weights.tensors[HEAD].T
+    stock, change = head.weight.float(), correction.change(centred_rows(head), weights.tensors)
     head.weight = folded_head(head, weights.tensors)
     # Loading an untied model ties nothing again, so BART's two sides need embeddings of their own.
     own = {name for name, _ in model.named_parameters()}
@@ -87,9 +88,12 @@ def _write_adapter(model: Any, weights: Weights, folder: Path, allow_tied: bool)
         if not allow_tied:
             raise FaastError(f"{trap} Export a checkpoint, or pass --allow-tied and never merge.")
         notes.append(f"{trap} Use this adapter unmerged.")
-    left, values, right = torch.linalg.svd(weights.tensors[HEAD].T.double())
+    # The change's rows lie in the span of W's columns and the token rows.
+    matrix = weights.tensors[correction.HEAD].T
+    spanning = torch.cat([matrix, weights.tensors.get(correction.ROWS, matrix[:0])])
+    _, values, right = torch.linalg.svd(spanning.double(), full_matrices=False)
     rank = max(1, int((values > _RANK_TOLERANCE * values[0]).sum()))
-    up = centred_rows(head) @ (left * values)[:, :rank].float()  # E W^T = up @ right
+    up = correction.change(centred_rows(head), weights.tensors) @ right[:rank].float().T
     name = next(name for name, module in model.named_modules() if module is head)
     base = weights.card.base
     task = "SEQ_2_SEQ_LM" if model.config.is_encoder_decoder else "CAUSAL_LM"

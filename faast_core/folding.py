@@ -2,25 +2,19 @@
 
 from typing import Any, Self
 
-import torch
-from torch import Tensor, nn
+from torch import nn
 
 from faast_core import streams
+from faast_core.correction import HEAD, NAMES, change
 from faast_core.errors import FaastError
 from faast_core.head import centred_rows, linear_head
 from faast_core.protocols import Tensors
 
-HEAD = "head"
-"""The name of W, which turns the head's input z into z + z W."""
 _MARK = "faast_attached"
 
 
-def adapted(z: Tensor, weights: Tensors) -> Tensor:
-    return z + z @ weights[HEAD].to(z) if HEAD in weights else z
-
-
 def require_attachable(weights: Tensors) -> None:
-    if len(weights) > len(streams.memories(weights)) + (HEAD in weights):
+    if len(weights.keys() - NAMES) > len(streams.memories(weights)):
         raise FaastError(
             "these weights are a classifier's, and only a language model's go into a stock "
             "model. Use them with `faast predict`, pyfunc or `Classifier.from_weights`."
@@ -38,9 +32,8 @@ def require_foldable(weights: Tensors) -> None:
 
 
 def folded_head(head: nn.Linear, weights: Tensors) -> nn.Parameter:
-    """The stock head + E W^T, computed in float32 and given in the head's own type."""
-    rows = centred_rows(head)
-    folded = torch.addmm(head.weight.detach().float(), rows, weights[HEAD].to(rows).T)
+    """The stock head + its change, added in float32 and given in the head's own type."""
+    folded = change(centred_rows(head), weights).add_(head.weight.detach())
     return nn.Parameter(folded.to(head.weight.dtype), requires_grad=False)
 
 

@@ -14,7 +14,6 @@ from faast_core.anchor import Sampler
 from faast_core.base import Base
 from faast_core.device import Batcher, fast_dtype
 from faast_core.errors import NON_FINITE, FaastError
-from faast_core.folding import adapted
 from faast_core.head import Head, head_inputs
 from faast_core.models import fuse_activations, load_language_model, load_tokenizer
 from faast_core.protocols import Tensors
@@ -100,7 +99,7 @@ class LanguageModel:
         return {"drift": perplexity(now - base, positions) - 1}
 
     def _loss(self, keys: Tensor, targets: Tensor, weights: Tensors) -> float:
-        loss = float(self.head.losses(adapted(keys, weights), targets).double().sum())
+        loss = float(self.head.losses(keys, targets, weights).double().sum())
         if not math.isfinite(loss):
             raise FaastError(NON_FINITE)
         return loss

@@ -153,6 +153,7 @@ def _rounds(
                     held_out=plan.held_out,
                     joining=plan.joining,
                     older=older,
+                    last=number == len(plan.rounds),
                 )
                 step, report = pool.call(Worker.solve, update, work)
                 work.write(f"{after}/done", json.dumps({"step": step, **asdict(report)}).encode())

@@ -76,6 +76,8 @@ class Solution:
     step: float = 1.0
     """The step size that was taken, for methods that have one."""
     report: Report = field(default_factory=Report)
+    ahead: Tensors = field(default_factory=dict)
+    """Laid over the weights if another round follows."""
 
 
 @dataclass(frozen=True)

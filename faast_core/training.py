@@ -90,7 +90,7 @@ class _Scored(nn.Module):
             streams.changed(language.model, output),
         ):
             z = head_inputs(language.model, **batch.inputs())
-        return language.head.losses(z[batch.counted], batch.targets).mean()
+        return language.head.losses(z[batch.counted], batch.targets, {}).mean()
 
 
 class Trainer:

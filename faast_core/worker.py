@@ -42,6 +42,8 @@ class Update:
     held_out: pa.Table | None = None
     joining: pa.Table | None = None
     step: float | None = None
+    last: bool = True
+    """Whether no round follows."""
     older: tuple[float, float] = (0.0, 0.0)
     """The step size of older data that is solved again with the joining examples, and its share."""
 
@@ -98,7 +100,8 @@ class Worker:
                 solution = replace(whole, report=solution.report)
         if not Sums(solution.weights).is_finite():
             raise FaastError(NON_FINITE)
-        write_state(work, update.after, solution.sums, solution.weights)
+        weights = solution.weights | ({} if update.last else solution.ahead)
+        write_state(work, update.after, solution.sums, weights)
         return solution.step, solution.report
 
     def score(self, index: pa.Table, work: Folder, states: Sequence[str]) -> list[pa.Table]:

@@ -1,4 +1,4 @@
-"""`residual`: one matrix W at the head's input, learned from the prediction error.
+"""`residual`: one matrix W at the head's input, and token rows, learned from the prediction error.
 
 The key is z, and the value v = E[y] - p E. docs/methods.md has the maths.
 """
@@ -9,13 +9,15 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from scipy.interpolate import CubicSpline
 from torch import Tensor
 
 from faast_core.anchor import BLOCK_TOKENS, Samples
-from faast_core.folding import HEAD, adapted
+from faast_core.correction import HEAD, ROW_TOKENS, ROWS
+from faast_core.head import Expected
 from faast_core.language import TokenStates
 from faast_core.linalg import shrink, standardising_basis, whiten
+from faast_core.methods import search, token_rows
+from faast_core.methods.search import Move, Wanted
 from faast_core.protocols import Example, Plot, Report, Schedule, Solution, Tensors
 from faast_core.sums import Sums
 from faast_core.tasks.language import LanguageTask
@@ -24,7 +26,6 @@ _ANCHOR_WEIGHT = 0.25
 _KEY_DAMPING = 0.1
 _VALUE_DAMPING = 0.3
 _NOISE_SHARE = 0.7
-_STEPS = (0.0, 0.1, 0.25, 0.5, 1.0)
 _LARGE_ANCHOR_FROM = 100_000
 _ANCHOR_PART = 2048
 _ROUND_TOKENS = 4096
@@ -34,14 +35,15 @@ _SEARCH_TOKENS = 8192
 @dataclass(frozen=True)
 class _Anchor:
     samples: Samples
+    partitions: Tensor
     moment: Tensor
     mean: Tensor
 
 
 class Residual:
     """Sums: S = sum z^T z, `z` = sum z and their count N, which never decay; G = sum z^T v,
-    H = sum v^T v and their count n, which do; q, the count under the squared decay; and `recent`,
-    the count in this round."""
+    H = sum v^T v and their count n, which do; q, the count under the squared decay; and, over this
+    round alone, its count `recent` and the token rows' g and m."""
 
     def __init__(self, task: LanguageTask) -> None:
         self._task, self._head, self._sampler = task, task.language.head, task.language.sampler
@@ -67,19 +69,22 @@ class Residual:
         return self._task.encode(examples)
 
     def measure(self, states: Iterable[TokenStates], weights: Tensors) -> Sums:
-        weights = {name: value.to(self._head.device) for name, value in weights.items()}
+        weights = self._on_device(weights)
 
         def parts() -> Iterator[Tensors]:
             for batch in states:
-                z = batch.keys
-                v = self._head.rows(batch.targets) - self._head.mean_rows(adapted(z, weights))
+                z, expected = batch.keys, self._head.expected(batch.keys, weights)
+                wanted = self._next_tokens(z, batch.targets, weights)
+                v = wanted.mean_rows - expected.mean_rows
+                seen = batch.targets.bincount(minlength=self._head.vocabulary)
                 counts = dict.fromkeys(("N", "n", "q", "recent"), torch.tensor(len(z)))
-                yield {"S": z.T @ z, "z": z.sum(0), "G": z.T @ v, "H": v.T @ v, **counts}
+                yield {"S": z.T @ z, "z": z.sum(0), "H": v.T @ v, "m": (seen + expected.mass) / 2}
+                yield _errors(wanted, expected) | counts
 
         return Sums.total(parts())
 
     def fade(self, sums: Sums, decay: float) -> Sums:
-        return sums.scaled({"G": decay, "H": decay, "n": decay, "q": decay**2, "recent": 0.0})
+        return sums.scaled({"G": decay, "H": decay, "n": decay, "q": decay**2, "recent": 0, "m": 0})
 
     def solve(
         self,
@@ -88,22 +93,34 @@ class Residual:
         held_out: Sequence[TokenStates],
         step: float | None = None,
     ) -> Solution:
-        anchor, check = self._anchor(int(sums["N"])), None
+        anchor, check, now = self._anchor(int(sums["N"])), None, self._on_device(weights)
+        mass = sums.get("m", torch.zeros(self._head.vocabulary))
         if anchor:
-            samples, recent = anchor.samples, float(sums["recent"])
+            recent = float(sums["recent"])
             # A small round reads a part of the anchor, another each round, and checks on the next.
-            parts = max(1, int(len(samples) // max(_ANCHOR_PART, recent / 16)))
+            parts = max(1, int(len(anchor.samples) // max(_ANCHOR_PART, recent / 16)))
             turn = int(float(sums["N"]) // max(recent, 1))
-            check = samples.part(turn + 1, parts)
+            check = self._base_predictions(anchor, slice((turn + 1) % parts, None, parts), now)
             if weights:  # otherwise p is p_base, and the anchor's value is zero
-                sums += self._pull_back(samples.part(turn, parts), weights, _ANCHOR_WEIGHT * recent)
-        direction, report = self._direction(sums, anchor)
+                wanted = self._base_predictions(anchor, slice(turn % parts, None, parts), now)
+                pull = _errors(wanted, self._head.expected(wanted.keys, now))
+                sums += Sums(pull).scaled(_ANCHOR_WEIGHT * recent / len(wanted.keys))
+        move, report = self._direction(sums, anchor, now)
+        row_step = 0.0
         if step is None:
-            step, metrics = self._search(direction, weights, held_out, check)
-            report.metrics |= metrics
+            step, row_step = self._search(move, now, held_out, check, report)
         report.metrics["step"] = step
-        matrix = step * (direction[0] @ direction[1].T).cpu() + (weights[HEAD] if weights else 0)
-        return Solution({HEAD: matrix.contiguous()}, sums, step, report)
+        matrix = step * (move.left @ move.right.T).cpu() + weights.get(HEAD, 0)
+        solved = weights | {HEAD: matrix.contiguous()}
+        if move.rows is not None:
+            solved[ROWS] = weights[ROWS] + row_step * move.rows.cpu()
+            report.metrics |= {"row_step": row_step, "rows": len(move.rows)}
+        kept = Sums({name: value for name, value in sums.items() if name != "g"})
+        ahead = token_rows.widened(solved, mass, self._head.width)
+        return Solution(solved, kept, step, report, ahead)
+
+    def _on_device(self, weights: Tensors) -> Tensors:
+        return {name: value.to(self._head.device) for name, value in weights.items()}
 
     def _anchor(self, size: int) -> _Anchor | None:
         """The anchor for a corpus of this many tokens. An encoder-decoder model has none."""
@@ -112,20 +129,25 @@ class Residual:
         blocks = 1 if size < _LARGE_ANCHOR_FROM else 16384 // BLOCK_TOKENS
         if blocks not in self._anchors:
             samples = self._sampler.blocks(range(1, 1 + blocks))
-            z = samples.keys.double()
-            self._anchors[blocks] = _Anchor(samples, z.T @ z / len(z), z.mean(0))
+            z, partitions = samples.keys.double(), self._head.log_partitions(samples.keys)
+            self._anchors[blocks] = _Anchor(samples, partitions, z.T @ z / len(z), z.mean(0))
         return self._anchors[blocks]
 
-    def _pull_back(self, anchor: Samples, weights: Tensors, tokens: float) -> Sums:
-        """The anchor's share of G, with the value (p_base - p) E, counted as `tokens` tokens."""
-        values = anchor.mean_rows - self._head.mean_rows(adapted(anchor.keys, weights))
-        return Sums({"G": anchor.keys.T @ values}).scaled(tokens / len(anchor))
+    def _next_tokens(self, z: Tensor, targets: Tensor, weights: Tensors) -> Wanted:
+        own = (targets[:, None] == weights[ROW_TOKENS]).float() if ROWS in weights else None
+        return Wanted(z, self._head.rows(targets), own)
+
+    def _base_predictions(self, anchor: _Anchor, part: slice, weights: Tensors) -> Wanted:
+        z, own = anchor.samples.keys[part], None
+        if ROWS in weights:
+            own = self._head.base_probabilities(z, anchor.partitions[part], weights[ROW_TOKENS])
+        return Wanted(z, anchor.samples.mean_rows[part], own)
 
     def _direction(
-        self, sums: Sums, anchor: _Anchor | None
-    ) -> tuple[tuple[Tensor, Tensor], Report]:
+        self, sums: Sums, anchor: _Anchor | None, weights: Tensors
+    ) -> tuple[Move, Report]:
         """D = A C B^T as two thin factors, where C is the whitened G less its noise."""
-        s = {name: value.to(self._head.device) for name, value in sums.items()}
+        s = self._on_device(dict(sums))
         moment, mean = s["S"] / s["N"], s["z"] / s["N"]
         if anchor:
             moment = (moment + _ANCHOR_WEIGHT * anchor.moment) / (1 + _ANCHOR_WEIGHT)
@@ -135,36 +157,39 @@ class Residual:
         b = whiten(s["H"] / s["n"], _VALUE_DAMPING)
         cutoff = _NOISE_SHARE * 2 * math.sqrt(len(mean) * s["q"] / s["n"] ** 2)
         left, right, spectrum = shrink(a.T @ (s["G"] / s["n"]) @ b, cutoff)
+        rows = None
+        if "g" in s:
+            rows = token_rows.direction(s["g"], s["m"][weights[ROW_TOKENS]], a) / self._head.scale
         ranks = np.arange(1.0, len(spectrum) + 1).tolist()
         lines = {"spectrum": (ranks, spectrum.tolist()), "cutoff": ([1, ranks[-1]], [cutoff] * 2)}
         plot = Plot("Whitened G and its noise cutoff", "rank", "singular value", lines, log_x=True)
-        metrics = {"cutoff": cutoff, "rank": left.shape[1]}
-        return ((a @ left).float(), (b @ right).float()), Report(metrics, {"spectrum": plot})
+        report = Report({"cutoff": cutoff, "rank": left.shape[1]}, {"spectrum": plot})
+        return Move((a @ left).float(), (b @ right).float(), rows), report
 
     def _search(
         self,
-        direction: tuple[Tensor, Tensor],
+        move: Move,
         weights: Tensors,
         held_out: Sequence[TokenStates],
-        anchor: Samples | None,
-    ) -> tuple[float, dict[str, float]]:
-        """The step in [0, 1] with the least held-out loss + a quarter of the anchor's loss."""
-
-        def losses(keys: Tensor, wanted_rows: Tensor) -> np.ndarray:
-            z, shift = adapted(keys, weights), keys @ direction[0]
-            move = shift @ direction[1].T
-            start, slope = ((x * wanted_rows).double().sum(1).mean().item() for x in (z, move))
-            partitions = self._head.log_partitions(z, shift, direction[1], _STEPS).cpu().numpy()
-            return partitions - start - slope * np.array(_STEPS)
-
+        anchor: Wanted | None,
+        report: Report,
+    ) -> tuple[float, float]:
+        """The steps with the least held-out loss + a quarter of the anchor's loss."""
         targets = torch.cat([states.targets for states in held_out])
         stride = math.ceil(len(targets) / _SEARCH_TOKENS)
         keys, targets = torch.cat([states.keys for states in held_out])[::stride], targets[::stride]
-        own = losses(keys, self._head.rows(targets))
+        own = search.losses(self._head, weights, move, self._next_tokens(keys, targets, weights))
         own -= self._head.bias(targets).mean().item()
-        # The loss is smooth and convex in the step, so a spline through a few values finds its low.
-        total = own + _ANCHOR_WEIGHT * losses(anchor.keys, anchor.mean_rows) if anchor else own
-        steps = np.linspace(0, 1, 201)
-        step = float(steps[CubicSpline(_STEPS, total)(steps).argmin()])
-        after = float(CubicSpline(_STEPS, own)(step))
-        return step, {"held_out_loss_before": float(own[0]), "held_out_loss": after}
+        harm = search.losses(self._head, weights, move, anchor) if anchor else 0
+        steps = search.least(own + _ANCHOR_WEIGHT * harm)
+        report.metrics["held_out_loss_before"] = float(own[0, 0])
+        report.metrics["held_out_loss"] = search.at(own, *steps)
+        return steps
+
+
+def _errors(wanted: Wanted, expected: Expected) -> Tensors:
+    """G and, if there are token rows, g."""
+    errors = {"G": wanted.keys.T @ (wanted.mean_rows - expected.mean_rows)}
+    if wanted.on_rows is not None:
+        errors["g"] = (wanted.on_rows - expected.on_rows).T @ wanted.keys
+    return errors
