@@ -14,7 +14,7 @@ from faast_core.catalog import KINDS
 from faast_core.device import default_device, fast_dtype
 from faast_core.models import load_model, load_tokenizer
 from pipelines.inputs import Inputs
-from pipelines.pool import ALLOCATOR
+from pipelines.shape import ALLOCATOR
 
 _KIND = KINDS["labelled-texts"]
 _BATCH_TOKENS = {"cpu": (512, 1024, 4096), "cuda": (16_384, 65_536, 262_144)}

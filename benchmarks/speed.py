@@ -7,7 +7,7 @@ import sys
 
 from benchmarks.job import run_job
 from faast_core.catalog import KINDS
-from pipelines.pool import ALLOCATOR
+from pipelines.shape import ALLOCATOR
 
 
 def main() -> None:

@@ -10,11 +10,12 @@ from faast_core.correction import blend
 from faast_core.engine import Engine
 from faast_core.errors import FaastError
 from faast_core.ledger import Ledger
+from faast_core.parts import Source
 from faast_core.plan import resized, shards
 from faast_core.progress import Progress
 from faast_core.protocols import Report
 from faast_core.reduce import Reduction
-from faast_core.staging import Source, read_examples, size_of
+from faast_core.staging import read_examples, size_of
 from faast_core.sums import Sums
 from faast_core.weights import Card, Statistics, Weights
 from faast_core.worker import Update, Worker, read_weights, write_state
@@ -95,7 +96,13 @@ def forget(
     with Progress("Forgetting", size_of(learned), engine.setup.unit) as progress:
         total = Reduction(engine.pool, engine.work, "forgotten", parts).run("frozen", progress)
     sums, entries = Sums.from_bytes(engine.work.read(total)), entries[entries >= 0]
-    return *_without(engine, weights, sums, entries, validation, seed), ledger.select(entries)
+    result, report = _without(engine, weights, sums, entries, validation, seed)
+    if len(entries) < len(index):
+        report.notes.append(
+            f"{len(index) - len(entries):,} of its {len(index):,} windows are not in the weights. "
+            "They lay beyond a limit, or in a part of a long file that has changed since."
+        )
+    return result, report, ledger.select(entries)
 
 
 def subtract(engine: Engine, weights: Weights, other: Weights) -> tuple[Weights, Report]:

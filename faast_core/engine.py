@@ -5,21 +5,21 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import pyarrow as pa
 
-from faast_core.errors import FaastError
+from faast_core.errors import FaastError, KeepsFailing
+from faast_core.parts import PART_SIZE, Source
 from faast_core.plan import first, set_aside, shards
 from faast_core.progress import Progress
 from faast_core.protocols import Report, Tensors
 from faast_core.recipe import Recipe
-from faast_core.staging import INDEX, Piece, Source, piece_number, size_of
+from faast_core.staging import INDEX, Piece, bad_records, failure_in, piece_number, size_of
 from faast_core.storage import Folder
 from faast_core.sums import Sums
 from faast_core.worker import LocalPool, Pool, Result, Setup, Worker, write_state
 
-_PIECE_BYTES = 2**25
 _PIECE_FILES = 1024
 _VALIDATION_READ = 64  # the held-out part is drawn from this many times its size
 
@@ -31,22 +31,31 @@ class Engine:
     setup: Setup
     work: Folder
     left_out: Report = field(default_factory=Report)
-    """What staging has to tell of examples that are too long for the model."""
+    """What staging has to tell of examples that were too long or could not be read."""
 
     def stage(self, split: str, sources: Sequence[Source], limit: int | None = None) -> pa.Table:
         """The index of the sources' first `limit` units, in the sources' order."""
+        # With a limit, go in waves and stop as soon as there is enough.
+        numbered = list(enumerate(sources)) if limit else self._resharded(split, sources)
         pieces = [
             Piece(piece_number(split, number), group, limit)
-            for number, group in enumerate(_groups(sources))
+            for number, group in enumerate(_groups(numbered))
         ]
-        # With a limit, go in waves and stop as soon as there is enough.
-        wave = len(pieces) if limit is None else self.pool.size
-        indexes: dict[int, pa.Table] = {}
-        for start in range(0, len(pieces), max(wave, 1)):
-            staged = self.pool.map(Worker.stage, pieces[start : start + wave], self.work)
-            indexes |= {start + i: index for i, index in staged}
-            if limit is not None and size_of(list(indexes.values())) >= limit:
-                break
+        sizes = [sum(source.bytes for source in piece.sources.values()) for piece in pieces]
+        wave, indexes = self.pool.size if limit else max(1, len(pieces)), {}
+        with Progress(f"Reading the {split} data", sum(sizes), "bytes") as progress:
+            for start in range(0, len(pieces), wave):
+                part = pieces[start : start + wave]
+                naming = _naming([list(piece.sources.values()) for piece in part])
+                for i, index in self.pool.map(Worker.stage, part, self.work, on_failure=naming):
+                    indexes[start + i] = index
+                    progress.advance(sizes[start + i])
+                if limit and size_of(list(indexes.values())) >= limit:
+                    break
+        self.work.remove(f"parts/{split}")
+        if bad := sum(map(bad_records, indexes.values())):
+            note = f"Skipped {bad:,} {split} record(s), or ends of files, that could not be read."
+            self.left_out.update(Report({f"bad_{split}_records": bad}, notes=[note]))
         ordered = [INDEX.empty_table(), *(indexes[i] for i in sorted(indexes))]
         index = pa.concat_tables(ordered).combine_chunks()
         fits = index["size"].to_numpy() > 0
@@ -87,8 +96,12 @@ class Engine:
     ) -> list[Result]:
         """method(worker, shard, work, *args) for each shard of the index, in order."""
         parts, done = shards(index, self.setup.shard_sizes), {}
+
+        def naming(i: int, error: KeepsFailing) -> NoReturn:
+            raise failure_in(self.work, parts[i], error)
+
         with Progress(what, size_of(index), self.setup.unit) as progress:
-            for i, result in self.pool.map(method, parts, self.work, *args):
+            for i, result in self.pool.map(method, parts, self.work, *args, on_failure=naming):
                 done[i] = result
                 progress.advance(size_of(parts[i]))
         return [done[i] for i in range(len(parts))]
@@ -109,6 +122,16 @@ class Engine:
             report.metrics[f"test_{self.setup.unit}"] = size_of(test)
         return reports
 
+    def _resharded(self, split: str, sources: Sequence[Source]) -> list[tuple[int, Source]]:
+        """Each source with its position, and in the place of a long one, its parts."""
+        long = [(f"{split}/{at}", s) for at, s in enumerate(sources) if s.bytes > PART_SIZE]
+        naming, parts = _naming([[source] for _, source in long]), {}
+        with Progress("Splitting long files", sum(s.bytes for _, s in long), "bytes") as progress:
+            for i, found in self.pool.map(Worker.reshard, long, self.work, on_failure=naming):
+                parts[long[i][0]] = found
+                progress.advance(long[i][1].bytes)
+        return [(at, p) for at, s in enumerate(sources) for p in parts.get(f"{split}/{at}", [s])]
+
 
 @contextmanager
 def local_engine(recipe: Recipe, pool: LocalPool | None = None) -> Iterator[Engine]:
@@ -118,12 +141,20 @@ def local_engine(recipe: Recipe, pool: LocalPool | None = None) -> Iterator[Engi
         yield Engine(recipe, pool, pool.call(Worker.setup), Folder(Path(folder)))
 
 
-def _groups(sources: Sequence[Source]) -> Iterator[dict[int, Source]]:
+def _naming(groups: Sequence[Sequence[Source]]) -> Callable[[int, KeepsFailing], NoReturn]:
+    def name(i: int, error: KeepsFailing) -> NoReturn:
+        more = f" and the {len(groups[i]) - 1:,} file(s) after it" if len(groups[i]) > 1 else ""
+        raise KeepsFailing(f"reading {groups[i][0].name}{more} keeps failing: {error}")
+
+    return name
+
+
+def _groups(sources: Sequence[tuple[int, Source]]) -> Iterator[dict[int, Source]]:
     """Small files go together, so that each call to a worker is worth its cost."""
     group, size = {}, 0
-    for position, source in enumerate(sources):
+    for position, source in sources:
         group[position], size = source, size + source.bytes
-        if size >= _PIECE_BYTES or len(group) == _PIECE_FILES:
+        if size >= PART_SIZE or len(group) == _PIECE_FILES:
             yield group
             group, size = {}, 0
     if group:

@@ -5,6 +5,14 @@ class FaastError(Exception):
     """A problem that the user can fix. The message names the cause and the fix."""
 
 
+class Interrupted(FaastError):
+    """A fault of the machines, not of the input: the same job may succeed later."""
+
+
+class KeepsFailing(Interrupted):
+    """One piece of work failed each time that it was tried."""
+
+
 def first_line(error: BaseException) -> str:
     """The gist of a library's error, for quoting in a `FaastError`."""
     lines = str(error).strip().splitlines()

@@ -156,7 +156,10 @@ class Head:
         """-log p(y) at each position."""
         pairs = zip(z.split(self._chunk), tokens.split(self._chunk), strict=True)
         return torch.cat(
-            [F.cross_entropy(self.logits(x, weights).float(), y, reduction="none") for x, y in pairs]
+            [
+                F.cross_entropy(self.logits(x, weights).float(), y, reduction="none")
+                for x, y in pairs
+            ]
         )
 
 

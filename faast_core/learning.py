@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 
 import numpy as np
+import pyarrow as pa
 
 from faast_core.engine import Engine
 from faast_core.errors import FaastError
@@ -13,7 +14,7 @@ from faast_core.ledger import Ledger
 from faast_core.plan import Plan, deal
 from faast_core.progress import Progress, log
 from faast_core.protocols import Plot, Report
-from faast_core.reduce import Reduction
+from faast_core.reduce import Reduction, skipped
 from faast_core.selection import Selection
 from faast_core.staging import size_of
 from faast_core.sums import Sums
@@ -32,6 +33,8 @@ class Settings:
     """The factor on the old sums at each round's start. By default the method's own, or 1 if
     `rounds` is 1."""
     seed: int = 0
+    skip_bad: bool = False
+    """Whether to go on without a shard that keeps failing."""
 
     def __post_init__(self) -> None:
         if self.rounds is not None and self.rounds < 1:
@@ -77,7 +80,7 @@ def run_rounds(
     # The held-out part speaks for the new data alone, so the parent's step keeps its share.
     share = old.ledger.size / (old.ledger.size + size) if fresh else 0.0
     older = parent.card.step if parent else 0.0, share
-    history, repeated = _rounds(engine, plan, older, on_round)
+    history, repeated = _rounds(engine, plan, older, settings.skip_bad, on_round)
     last = f"rounds/{len(plan.rounds)}"
     sums, tensors = read_sums(engine.work, last), read_weights(engine.work, last)
     seconds = time.perf_counter() - started
@@ -91,7 +94,13 @@ def run_rounds(
         report.notes.append(
             "No step helped on held-out data, so nothing was learned. More data is needed."
         )
-    ledger = old.ledger + _ledger(data, plan, step)
+    rounds = [_kept(engine, plan, number) for number in range(1, len(plan.rounds) + 1)]
+    taken, unit = replace(plan, rounds=rounds), engine.setup.unit
+    if lost := sum(map(size_of, plan.rounds)) - sum(map(size_of, rounds)):
+        shards = sum(map(len, plan.rounds)) - sum(map(len, rounds))
+        report.metrics |= {"bad_shards": shards, f"bad_{unit}": lost}
+        report.notes.append(f"Skipped {shards:,} shard(s) that kept failing, of {lost:,} {unit}.")
+    ledger = old.ledger + ledger_of(data.seen, taken.learned, step)
     card = Card(
         recipe=engine.recipe,
         base=engine.setup.base,
@@ -102,7 +111,7 @@ def run_rounds(
         rounds=settings.rounds,
     )
     return Learned(
-        Weights(card, tensors, Statistics(sums, ledger)), report, seconds, size - repeated
+        Weights(card, tensors, Statistics(sums, ledger)), report, seconds, size - lost - repeated
     )
 
 
@@ -127,6 +136,7 @@ def _rounds(
     engine: Engine,
     plan: Plan,
     older: tuple[float, float],
+    skip_bad: bool,
     on_round: Callable[[int, dict[str, float]], None],
 ) -> tuple[list[tuple[float, Report]], int]:
     """Each round's step and report, and how many units an earlier attempt had finished."""
@@ -145,10 +155,13 @@ def _rounds(
         for number in range(1, len(plan.rounds) + 1):
             before, after = f"rounds/{number - 1}", f"rounds/{number}"
             if number in reductions:
+                partial = reductions[number].run(before, progress, skip_bad)
+                if skip_bad and not len(_kept(engine, plan, number)):
+                    raise FaastError(f"every shard of round {number} failed, as told above.")
                 update = Update(
                     before=before,
                     after=after,
-                    partial=reductions[number].run(before, progress),
+                    partial=partial,
                     decay=plan.schedule.decay,
                     held_out=plan.held_out,
                     joining=plan.joining,
@@ -167,6 +180,13 @@ def _rounds(
     return history, done
 
 
+def _kept(engine: Engine, plan: Plan, number: int) -> list[pa.Table]:
+    """A round's shards, less those that were skipped."""
+    shards = plan.rounds[number - 1]
+    bad = skipped(engine.work, f"partials/{number}", len(shards))
+    return [shard for i, shard in enumerate(shards) if i not in bad]
+
+
 def _loss_plot(history: list[tuple[float, Report]]) -> dict[str, Plot]:
     metrics = [report.metrics for _, report in history]
     if "held_out_loss" not in metrics[0]:
@@ -176,10 +196,9 @@ def _loss_plot(history: list[tuple[float, Report]]) -> dict[str, Plot]:
     return {"held_out_loss": Plot("Held-out loss by round", "round", "nats", line)}
 
 
-def _ledger(data: Selection, plan: Plan, step: float) -> Ledger:
+def ledger_of(seen: pa.Table, learned: pa.Table, step: float) -> Ledger:
     """What was learned, and with size 0 what was set aside, so that no later job learns it."""
-    learned = plan.learned
-    keys, seen = learned["key"].to_numpy(), data.seen["key"].to_numpy()
+    keys, all_keys = learned["key"].to_numpy(), seen["key"].to_numpy()
     ledger = Ledger(keys, learned["size"].to_numpy(), np.full(len(keys), step, np.float32))
-    aside = seen[ledger.find(seen) < 0]
+    aside = all_keys[ledger.find(all_keys) < 0]
     return ledger + Ledger(aside, np.zeros(len(aside), np.int32), np.zeros(len(aside), np.float32))

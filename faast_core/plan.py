@@ -14,6 +14,9 @@ from faast_core.protocols import Schedule
 from faast_core.staging import size_of
 
 _HELD_OUT_SHARE = 8
+_TAPER = {1: 0.82, 2: 0.11, 4: 0.07}
+"""The share of the data in shards of the full size, of half of it, and of a quarter."""
+_TAPER_FROM = 128
 
 
 @dataclass(frozen=True)
@@ -44,7 +47,7 @@ def deal(
     held_out = first(aside, share) if validation is None else validation
     if not len(train) or (schedule.held_out and size_of(held_out) < 2):
         raise FaastError("there is too little data to learn from and check on. Give more.")
-    count = max(1, min(schedule.rounds, size_of(train) // schedule.round_size, len(train)))
+    count = min(round_count(size_of(train), schedule), len(train))
     order = np.random.default_rng(seed).permutation(len(train))
     # Back in file order within a round, a shard reads few blocks.
     rounds = [shards(train.take(np.sort(p)), shard_sizes) for p in np.array_split(order, count)]
@@ -52,14 +55,26 @@ def deal(
 
 
 def shards(index: pa.Table, shard_sizes: tuple[int, int]) -> list[pa.Table]:
-    """Cut an index into even shards, whose size and number both grow as its square root.
-
-    A large job thus has shards enough for a cluster, each long enough to be worth its partial.
-    """
     ends = np.cumsum(index["size"].to_numpy())
-    count = math.ceil(max(math.sqrt(ends[-1] / shard_sizes[0]), ends[-1] / shard_sizes[1]))
-    cuts = np.searchsorted(ends, np.arange(1, count) * ends[-1] / count, side="right")
+    cuts = np.searchsorted(ends, shard_ends(int(ends[-1]), shard_sizes)[:-1], side="right")
     return [index.take(rows) for rows in np.split(np.arange(len(index)), cuts) if len(rows)]
+
+
+def shard_ends(size: int, shard_sizes: tuple[int, int]) -> np.ndarray:
+    """Where to cut `size` units into shards, whose size and number both grow as its square root.
+
+    A large job thus has shards enough for a cluster, each long enough to be worth its partial. Its
+    last shards are smaller, so that the workers end a round together.
+    """
+    count = math.ceil(max(math.sqrt(size / shard_sizes[0]), size / shard_sizes[1]))
+    taper = _TAPER if count >= _TAPER_FROM else {1: 1.0}
+    widths = [np.full(round(count * share * by), 1 / by) for by, share in taper.items()]
+    ends = np.concatenate(widths).cumsum()
+    return ends * size / ends[-1]
+
+
+def round_count(size: int, schedule: Schedule) -> int:
+    return max(1, min(schedule.rounds, size // schedule.round_size))
 
 
 def first(index: pa.Table, limit: int | None) -> pa.Table:

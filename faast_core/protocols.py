@@ -22,7 +22,7 @@ Example = dict[str, Any]
 `size` is its length in the task's unit; a budget may lower it, and the task then reads only that
 much. An example that is too long for the model has only a `size` of 0. One that can be
 forgotten on its own has a `key`, a hash of its content (see `ledger.content_key`). One without is
-recognised by its file's hash and its position there.
+recognised by the hash of its file, or of its part of a long one, and its position there.
 """
 
 States = Any

@@ -3,15 +3,19 @@
 A node of the tree is a range of shards, and its file holds their sum. Children are deleted only
 once their parent is written, so the files alone say what is done. The order of addition does not
 depend on the order of arrival, and no process takes in more than `_FAN_IN` partials at a time.
+Folds run on the workers, beside the shards that they are measuring.
 """
 
 from collections.abc import Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 
 import pyarrow as pa
 
-from faast_core.progress import Progress
-from faast_core.staging import size_of
+from faast_core.errors import KeepsFailing
+from faast_core.progress import Progress, log
+from faast_core.staging import failure_in, size_of
 from faast_core.storage import Folder
+from faast_core.sums import Sums
 from faast_core.worker import Pool, Worker
 
 _FAN_IN = 8
@@ -24,6 +28,7 @@ class Reduction:
         self._pool, self._work, self._prefix, self._shards = pool, work, prefix, shards
         self._parents: dict[range, range] = {}
         self._waiting: dict[range, set[range]] = {}
+        self._folding: dict[Future[None], range] = {}
         self._root = range(len(shards))
         self._ready = list(self._survey(self._root))
 
@@ -31,16 +36,34 @@ class Reduction:
     def size_left(self) -> int:
         return size_of([self._shards[node.start] for node in self._ready if len(node) == 1])
 
-    def run(self, state: str, progress: Progress) -> str:
-        """Measure what is missing under the weights of `state`; return the total's name."""
+    def run(self, state: str, progress: Progress, skip_bad: bool = False) -> str:
+        """Measure what is missing under the weights of `state`; return the total's name.
+
+        With `skip_bad`, a shard that keeps failing adds nothing, and `skipped` has it from then on.
+        """
         leaves = [node for node in self._ready if len(node) == 1]
         for node in self._ready:
             if len(node) > 1:
                 self._fold(node)
         items = [(self._name(leaf), self._shards[leaf.start]) for leaf in leaves]
-        for i, _ in self._pool.map(Worker.measure, items, self._work, state):
+        for number in skipped(self._work, self._prefix, len(self._shards)) if skip_bad else ():
+            if range(number, number + 1) in leaves:  # marked, but its empty sum was not written
+                self._work.remove(_skip_mark(self._prefix, number))
+
+        def give_up(i: int, error: KeepsFailing) -> None:
+            error = failure_in(self._work, items[i][1], error)
+            if not skip_bad:
+                raise error
+            log.info(f"Skipping: {error}")
+            self._work.write(_skip_mark(self._prefix, leaves[i].start), b"")
+            self._work.write(items[i][0], Sums().to_bytes())
+
+        for i, _ in self._pool.map(Worker.measure, items, self._work, state, on_failure=give_up):
             progress.advance(size_of(items[i][1]))
             self._finished(leaves[i])
+            self._collect(timeout=0)
+        while self._folding:
+            self._collect(timeout=None)
         return self._name(self._root)
 
     def _survey(self, node: range) -> Iterator[range]:
@@ -64,13 +87,26 @@ class Reduction:
 
     def _fold(self, node: range) -> None:
         parts = [self._name(child) for child in _children(node)]
-        self._pool.call(Worker.fold, parts, self._name(node), self._work)
-        for part in parts:
-            self._work.remove(part)
-        self._finished(node)
+        self._folding[self._pool.beside(Worker.fold, parts, self._name(node), self._work)] = node
+
+    def _collect(self, timeout: float | None) -> None:
+        for future in wait(self._folding, timeout, FIRST_COMPLETED).done:
+            future.result()
+            self._finished(self._folding.pop(future))
 
     def _name(self, node: range) -> str:
         return f"{self._prefix}/{node.start}-{node.stop}"
+
+
+def skipped(work: Folder, prefix: str, shards: int) -> set[int]:
+    """The numbers of the shards that a reduction gave up."""
+    if not work.has(f"skipped/{prefix}"):
+        return set()
+    return {number for number in range(shards) if work.has(_skip_mark(prefix, number))}
+
+
+def _skip_mark(prefix: str, shard: int) -> str:
+    return f"skipped/{prefix}/{shard}"
 
 
 def _children(node: range) -> list[range]:

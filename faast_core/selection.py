@@ -10,9 +10,10 @@ import pyarrow as pa
 from faast_core.engine import Engine
 from faast_core.errors import FaastError
 from faast_core.ledger import Ledger
+from faast_core.parts import Source
 from faast_core.plan import draw_shots, first, set_aside
 from faast_core.protocols import Report, Tensors
-from faast_core.staging import Source, size_of
+from faast_core.staging import size_of
 from faast_core.weights import Weights
 
 _TEST_SHARE = 10
@@ -27,6 +28,10 @@ class Splits:
     validation: Sequence[Source] = ()
     test: Sequence[Source] | None = None
     """Empty: hold out a part of `train`. None: there is no test."""
+
+    @property
+    def files(self) -> list[Source]:
+        return [*self.train, *self.validation, *(self.test or ())]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,15 +5,18 @@ has a row for each example and none of its content, so a job can be planned from
 """
 
 import hashlib
+import math
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
-from typing import Any, Protocol
+from typing import Any
 
 import pyarrow as pa
 
+from faast_core.errors import KeepsFailing
 from faast_core.ledger import content_key
+from faast_core.parts import Source, parts_of
 from faast_core.protocols import Example, Record, Task
 from faast_core.storage import Folder
 
@@ -31,18 +34,6 @@ INDEX = pa.schema(
 )
 
 
-class Source(Protocol):
-    """A file, or a stream that stands for one."""
-
-    @property
-    def name(self) -> str: ...
-
-    @property
-    def bytes(self) -> int: ...
-
-    def records(self) -> Iterator[Record]: ...
-
-
 @dataclass(frozen=True)
 class Piece:
     """Files that one worker stages in one go, by their position in the split."""
@@ -57,28 +48,36 @@ def stage(task: Task, piece: Piece, work: Folder) -> pa.Table:
     """Write the piece's blocks, and last its index, which marks it as done."""
     marker = f"examples/{piece.number}/index"
     if not work.has(marker):
-        blocks, rows, total = _BlockWriter(work, piece.number), [], 0
-        for position, source in piece.sources.items():
-            if piece.limit is not None and total >= piece.limit:
-                break
-            digest, own = hashlib.sha256(), []
-            records = _hashed(source.records(), digest)
-            for example in task.prepare(records):
-                row = {name: example.get(name) for name in ("size", "key", "label")}
-                own.append(
+        blocks, indexes, bad = _BlockWriter(work, piece.number), [INDEX.empty_table()], 0
+        left = math.inf if piece.limit is None else piece.limit
+        parts = ((at, *part) for at, source in piece.sources.items() for part in parts_of(source))
+        for position, name, records in parts:
+            reader, rows, done = _Reader(records), [], 0
+            for example in task.prepare(reader.records):
+                example.setdefault("place", f"{name}, token {done + 1:,}")
+                row = {column: example.get(column) for column in ("size", "key", "label")}
+                rows.append(
                     row | {"source": position} | (blocks.add(example) if row["size"] else {})
                 )
-                total += example["size"]
-                if piece.limit is not None and total >= piece.limit:
+                if (done := done + example["size"]) >= left:
                     break
-            deque(records, maxlen=0)  # the hash covers the whole file
-            for number, row in enumerate(own):
+            digest = reader.finish()
+            for number, row in enumerate(rows):
                 if row["key"] is None:
-                    row["key"] = content_key(digest.digest(), str(number).encode())
-            rows += own
+                    row["key"] = content_key(digest, str(number).encode())
+            indexes.append(pa.Table.from_pylist(rows, INDEX))
+            bad, left = bad + reader.bad, left - done
+            if left <= 0:
+                break
         blocks.flush()
-        work.write(marker, table_to_bytes(pa.Table.from_pylist(rows, INDEX)))
+        index = pa.concat_tables(indexes).combine_chunks()
+        work.write(marker, table_to_bytes(index.replace_schema_metadata({"bad": str(bad)})))
     return table_from_bytes(work.read(marker))
+
+
+def bad_records(index: pa.Table) -> int:
+    """How many records `stage` skipped in making this index."""
+    return int(index.schema.metadata[b"bad"])
 
 
 def restage(
@@ -100,13 +99,18 @@ def piece_number(split: str, which: object) -> int:
 
 def read_examples(work: Folder, index: pa.Table) -> list[Example]:
     """The examples that these rows of an index stand for, in their order."""
-    examples = []
-    for (piece, block), group in groupby(index.to_pylist(), lambda r: (r["piece"], r["block"])):
-        rows = list(group)
-        table = table_from_bytes(work.read(f"examples/{piece}/{block}"))
-        found = table.take([row["row"] for row in rows]).to_pylist()
+    by_block = groupby(index.to_pylist(), lambda row: f"examples/{row['piece']}/{row['block']}")
+    groups, examples = [(name, list(rows)) for name, rows in by_block], []
+    for (_, rows), data in zip(groups, work.read_each([n for n, _ in groups]), strict=True):
+        found = table_from_bytes(data).take([row["row"] for row in rows]).to_pylist()
         examples += [e | {"size": row["size"]} for e, row in zip(found, rows, strict=True)]
     return examples
+
+
+def failure_in(work: Folder, shard: pa.Table, error: KeepsFailing) -> KeepsFailing:
+    """The error, with where in the user's files the shard lies."""
+    first, last = (e["place"] for e in read_examples(work, shard.take([0, len(shard) - 1])))
+    return KeepsFailing(f"the shard that runs from {first} to {last} keeps failing: {error}")
 
 
 def size_of(index: pa.Table | Sequence[pa.Table]) -> int:
@@ -125,13 +129,27 @@ def table_from_bytes(data: bytes) -> pa.Table:
     return pa.ipc.open_stream(data).read_all()
 
 
-def _hashed(records: Iterable[Record], digest: "hashlib._Hash") -> Iterator[Record]:
-    """Pass records on while hashing their joined text, which no file name or format changes."""
-    for number, record in enumerate(records):
-        if number and not record.get("continues"):
-            digest.update(b"\n\n")
-        digest.update(record.get("text", "").encode())
-        yield record
+class _Reader:
+    """Passes records on while hashing their joined text, which no file name or format changes."""
+
+    def __init__(self, records: Iterable[Record]) -> None:
+        self._digest, self.bad = hashlib.sha256(), 0
+        self.records = self._good(records)
+
+    def finish(self) -> bytes:
+        deque(self.records, maxlen=0)  # the hash covers the whole part
+        return self._digest.digest()
+
+    def _good(self, records: Iterable[Record]) -> Iterator[Record]:
+        separator = b""
+        for record in records:
+            if "bad" in record:
+                self.bad += 1
+                continue
+            self._digest.update(b"" if record.get("continues") else separator)
+            self._digest.update(record.get("text", "").encode())
+            separator = b"\n\n"
+            yield record
 
 
 class _BlockWriter:

@@ -2,18 +2,23 @@
 
 import shutil
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from pathlib import Path
-from typing import Any
+from pathlib import Path, PurePosixPath
+from typing import Any, Self
 
 import fsspec
 import pyarrow.fs
 from fsspec.implementations.arrow import ArrowFSWrapper
 
-_PYARROW_SCHEMES = ("s3://", "gs://", "hdfs://")  # these need no further package with pyarrow
+from faast_core.errors import FaastError
+
+_OBJECT_STORES = "s3://", "gs://"
+_PYARROW_SCHEMES = (*_OBJECT_STORES, "hdfs://")  # these need no further package with pyarrow
+_READS_AT_ONCE = 8
 
 
 @lru_cache(maxsize=256)
@@ -42,6 +47,13 @@ class Folder:
 
     path: Path
 
+    @property
+    def url(self) -> str:
+        return str(self.path)
+
+    def child(self, name: str) -> Self:
+        return replace(self, path=self.path / name)
+
     def write(self, name: str, data: bytes) -> None:
         with replacing(self.path / name) as draft:
             draft.write_bytes(data)
@@ -49,12 +61,69 @@ class Folder:
     def read(self, name: str) -> bytes:
         return (self.path / name).read_bytes()
 
+    def read_each(self, names: Sequence[str]) -> Iterator[bytes]:
+        return map(self.read, names)
+
     def has(self, name: str) -> bool:
         return (self.path / name).exists()
 
     def remove(self, name: str = "") -> None:
         """Delete a name, all the names under it, or by default the whole folder."""
         _remove(self.path / name)
+
+    def for_arrow(self) -> tuple[Any, str]:
+        """The pyarrow file system, and the path within it."""
+        return pyarrow.fs.LocalFileSystem(), str(self.path)
+
+
+@dataclass(frozen=True)
+class Bucket(Folder):
+    """The same in object storage, where an object appears only once its upload has ended."""
+
+    root: str = field(repr=False)
+    """The URL that `path` is relative to, with any login and options."""
+
+    @property
+    def url(self) -> str:
+        return sibling_url(self.root, self.for_arrow()[1])
+
+    def write(self, name: str, data: bytes) -> None:
+        fs, path = self.child(name).for_arrow()
+        with fs.open_output_stream(path, compression=None) as stream:
+            stream.write(data)
+
+    def read(self, name: str) -> bytes:
+        fs, path = self.child(name).for_arrow()
+        with fs.open_input_file(path) as stream:
+            return stream.read()
+
+    def read_each(self, names: Sequence[str]) -> Iterator[bytes]:
+        with ThreadPoolExecutor(_READS_AT_ONCE) as threads:
+            for start in range(0, len(names), _READS_AT_ONCE):
+                yield from threads.map(self.read, names[start : start + _READS_AT_ONCE])
+
+    def has(self, name: str) -> bool:
+        fs, path = self.child(name).for_arrow()
+        return fs.get_file_info(path).type != pyarrow.fs.FileType.NotFound
+
+    def remove(self, name: str = "") -> None:
+        fs, path = self.child(name).for_arrow()
+        with suppress(FileNotFoundError):
+            if (kind := fs.get_file_info(path).type) != pyarrow.fs.FileType.NotFound:
+                (fs.delete_file if kind == pyarrow.fs.FileType.File else fs.delete_dir)(path)
+
+    def for_arrow(self) -> tuple[Any, str]:
+        wrapper, path = filesystem(self.root)
+        return wrapper.fs, (PurePosixPath(path) / self.path.as_posix()).as_posix()
+
+
+def folder_at(place: str) -> Folder:
+    """A path, or the URL of a place in S3 or GCS."""
+    if "://" not in place:
+        return Folder(Path(place).expanduser().absolute())
+    if not place.startswith(_OBJECT_STORES):
+        raise FaastError(f"{place} is not a path, nor an s3:// or gs:// URL. Give one of those.")
+    return Bucket(Path(), place)
 
 
 @contextmanager

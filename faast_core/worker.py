@@ -2,17 +2,19 @@
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass, replace
 from typing import Any, Protocol, TypeVar
 
 import pyarrow as pa
 import safetensors.torch
 
-from faast_core import staging
+from faast_core import parts, staging
 from faast_core.base import Base
 from faast_core.device import default_device
-from faast_core.errors import NON_FINITE, FaastError
+from faast_core.errors import NON_FINITE, FaastError, KeepsFailing
 from faast_core.plan import fingerprint
+from faast_core.progress import log
 from faast_core.protocols import Method, Report, Schedule, Task, Tensors
 from faast_core.recipe import Recipe
 from faast_core.storage import Folder
@@ -71,6 +73,9 @@ class Worker:
     def stage(self, piece: staging.Piece, work: Folder) -> pa.Table:
         return staging.stage(self.task, piece, work)
 
+    def reshard(self, file: tuple[str, parts.Source], work: Folder) -> list[parts.Part]:
+        return parts.reshard(file[1], file[0], work)
+
     def measure(self, shard: tuple[str, pa.Table], work: Folder, state: str) -> None:
         """Write a shard's partial sums, under the weights of `state`."""
         name, index = shard
@@ -80,9 +85,14 @@ class Worker:
         if not sums.is_finite():
             raise FaastError(NON_FINITE)
         work.write(name, sums.to_bytes())
+        log.debug(f"Measured {name}")
 
-    def fold(self, parts: Sequence[str], name: str, work: Folder) -> None:
-        work.write(name, Sums.total(Sums.from_bytes(work.read(part)) for part in parts).to_bytes())
+    def fold(self, partials: Sequence[str], name: str, work: Folder) -> None:
+        """Put their sum in the place of the partials."""
+        if not work.has(name):
+            work.write(name, Sums.total(map(Sums.from_bytes, work.read_each(partials))).to_bytes())
+        for partial in partials:
+            work.remove(partial)
 
     def solve(self, update: Update, work: Folder) -> tuple[float, Report]:
         sums, weights = read_sums(work, update.before), read_weights(work, update.before)
@@ -138,6 +148,9 @@ def read_weights(work: Folder, state: str) -> Tensors:
     return safetensors.torch.load(work.read(f"{state}/weights"))
 
 
+OnFailure = Callable[[int, KeepsFailing], Any]
+
+
 class Pool(Protocol):
     """Workers. Each call is a method of `Worker`, and may safely run more than once."""
 
@@ -145,15 +158,22 @@ class Pool(Protocol):
 
     def call(self, method: Callable[..., Result], *args: Any) -> Result: ...
 
+    def beside(self, method: Callable[..., Result], *args: Any) -> Future[Result]:
+        """Start a call that needs no model, and so waits for no call that does."""
+        ...
+
     def map(
-        self, method: Callable[..., Result], items: Sequence[Any], *args: Any
+        self, method: Callable[..., Result], items: Sequence[Any], *args: Any, on_failure: OnFailure
     ) -> Iterator[tuple[int, Result]]:
-        """Yield (i, method(worker, items[i], *args)) once for each item, in any order."""
+        """Yield (i, method(worker, items[i], *args)) once for each item, in any order.
+
+        For an item that fails on every try, `on_failure(i, error)` raises or gives the result.
+        """
         ...
 
 
 class LocalPool:
-    """One worker in this process."""
+    """One worker in this process. It tries nothing twice."""
 
     size = 1
 
@@ -163,7 +183,11 @@ class LocalPool:
     def call(self, method: Callable[..., Result], *args: Any) -> Result:
         return method(self._worker, *args)
 
+    def beside(self, method: Callable[..., Result], *args: Any) -> Future[Result]:
+        (future := Future()).set_result(self.call(method, *args))
+        return future
+
     def map(
-        self, method: Callable[..., Result], items: Sequence[Any], *args: Any
+        self, method: Callable[..., Result], items: Sequence[Any], *args: Any, on_failure: OnFailure
     ) -> Iterator[tuple[int, Result]]:
         return ((i, self.call(method, item, *args)) for i, item in enumerate(items))

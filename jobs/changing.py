@@ -29,7 +29,7 @@ def forget(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--name", help="registered model name (default: that of the URI)")
     parser.add_argument("--purge", action="store_true", help="delete older versions that hold it")
     parser.add_argument("--yes", action="store_true", help="purge without asking")
-    options.add_fraction(parser)
+    options.add_corpus(parser)
     options.add_checks(parser, "tokens", "examples")
     options.add_reading(parser, *options.ROLES)
     options.add_compute(parser)

@@ -3,11 +3,24 @@
 import argparse
 from typing import NoReturn
 
-from jobs import changing, classify, head, iwslt, pairs, readout, shell, text, using, wikitext
+from jobs import (
+    changing,
+    classify,
+    head,
+    iwslt,
+    openwebtext2,
+    pairs,
+    readout,
+    shell,
+    text,
+    using,
+    wikitext,
+)
 
 _COMMANDS: dict[str, shell.Configure] = {
     "text": text.configure,
     "wikitext": wikitext.configure,
+    "openwebtext2": openwebtext2.configure,
     "readout": readout.configure,
     "classify": classify.configure,
     "pairs": pairs.configure,

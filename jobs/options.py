@@ -77,8 +77,9 @@ def add_seed(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--seed", type=seed, default=0, help="for shuffling and drawing")
 
 
-def add_fraction(parser: argparse.ArgumentParser) -> None:
+def add_corpus(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--fraction", type=float, help="read this share of the documents")
+    parser.add_argument("--skip-bad", action="store_true", help="count and skip what fails")
 
 
 def add_model(parser: argparse.ArgumentParser, unit: str) -> None:
@@ -112,6 +113,7 @@ def add_learning(parser: argparse.ArgumentParser, task: str, unit: str) -> None:
 def add_compute(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--workers", type=int, help="default: one a GPU, or what suits the CPUs")
     parser.add_argument("--device", choices=("auto", "cpu", "cuda"), default="auto")
+    parser.add_argument("--work", metavar="PLACE", help="shared folder, s3:// or gs:// URL")
 
 
 def inputs(args: argparse.Namespace, local_name: str | None = None) -> "Inputs":
@@ -122,13 +124,17 @@ def inputs(args: argparse.Namespace, local_name: str | None = None) -> "Inputs":
     named: dict[str, Any] = {
         name: given.get(name) for name in ("data", "validation", "test", "encoding", "fraction")
     }
-    return Inputs(**named, columns=columns, local_name=local_name)
+    return Inputs(**named, columns=columns, local_name=local_name, skip_bad=_skips(args))
+
+
+def _skips(args: argparse.Namespace) -> bool:
+    return vars(args).get("skip_bad", False)
 
 
 def compute(args: argparse.Namespace) -> "Compute":
     from pipelines.session import Compute
 
-    return Compute(workers=args.workers, device=args.device)
+    return Compute(workers=args.workers, device=args.device, work=args.work)
 
 
 def request(args: argparse.Namespace) -> "Request":
@@ -172,7 +178,9 @@ def job(args: argparse.Namespace, title: str, tasks: tuple[str, ...], data: "Inp
         study=_study(args),
         name=args.name,
         start=args.start,
-        settings=Settings(rounds=vars(args).get("rounds"), decay=args.decay, seed=args.seed),
+        settings=Settings(
+            rounds=vars(args).get("rounds"), decay=args.decay, seed=args.seed, skip_bad=_skips(args)
+        ),
         limits=Limits(args.limit or None, args.test_limit or None),
         compute=compute(args),
     )

@@ -3,9 +3,8 @@
 import argparse
 from typing import Any
 
-from jobs import options, shell
+from jobs import openwebtext2, options, shell
 
-OPENWEBTEXT2 = "hf://datasets/segyges/OpenWebText2/openwebtext2.jsonl.zst.tar"
 _FRACTION = 0.01
 _CPU_TOKENS = 2**18
 
@@ -14,7 +13,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--data", help=f"{options.DATA_HELP}; default: 1%% of OpenWebText2")
     options.add_model(parser, "tokens")
-    options.add_fraction(parser)
+    options.add_corpus(parser)
     add("--memories", type=options.count, metavar="N", help="default: one for every second block")
     add("--learning-rate", type=float, help="default: 2e-5, and up to 1e-4 for a short run")
     add(
@@ -33,7 +32,7 @@ def train(args: argparse.Namespace) -> dict[str, Any]:
 
     preset = not args.data
     if preset:
-        args.data, args.fraction = OPENWEBTEXT2, args.fraction or _FRACTION
+        args.data, args.fraction = openwebtext2.DATA, args.fraction or _FRACTION
     job = Job(
         title="readout",
         tasks=("text",),

@@ -23,7 +23,7 @@ def restore_home() -> None:
     os.environ["HOME"] = os.environ.get(_REAL_HOME, str(Path.home()))
 
 
-def _local_environment(folder: str) -> dict[str, str]:
+def local_environment(folder: str) -> dict[str, str]:
     """Variables under which a Ray head stays on loopback and calls nobody.
 
     A head asks three cloud metadata addresses where it runs, even with usage statistics off,
@@ -54,7 +54,7 @@ def connected() -> Iterator[None]:
             parent = os.environ.get("RAY_TMPDIR", "/tmp")
             temporary = tempfile.TemporaryDirectory("", "faast", parent, ignore_cleanup_errors=True)
             folder = stack.enter_context(temporary)
-            os.environ.update(_local_environment(folder), RAY_AUTH_TOKEN=secrets.token_hex(32))
+            os.environ.update(local_environment(folder), RAY_AUTH_TOKEN=secrets.token_hex(32))
             options = {
                 "include_dashboard": False,
                 "object_store_memory": _OBJECT_STORE_BYTES,
@@ -85,7 +85,7 @@ def run_head(port: int, dashboard_port: int) -> bool:
     ray = [sys.executable, "-m", "ray.scripts.scripts"]
     token = subprocess.run([*ray, "get-auth-token", "--generate"], capture_output=True, check=True)
     with tempfile.TemporaryDirectory(prefix="faast") as folder:
-        environment = os.environ | _local_environment(folder)
+        environment = os.environ | local_environment(folder)
         environment["RAY_AUTH_TOKEN"] = token.stdout.decode().strip()
         # `python` in a submitted command is to be this one.
         environment["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{environment['PATH']}"

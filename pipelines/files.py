@@ -2,7 +2,7 @@
 
 import io
 import tarfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
@@ -17,10 +17,11 @@ from pipelines.home import redacted
 
 RECORD_LIMIT = 2**26
 """Characters in one line or cell."""
+_READ_BYTES = 2**22
 _CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".zstd": "zstd"}
 
-Rows = Iterator[tuple[str, dict[str, Any]]]
-"""For each row, its place in the file and its cells by role."""
+Rows = Iterator[tuple[str, dict[str, Any] | FaastError]]
+"""For each row, its place in the file, and its cells by role or what is wrong with it."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ class Reading:
     encoding: str
     by_row: bool
     """Whether each record stands alone. If not, plain text is one running text."""
+    skip_bad: bool = False
 
     @property
     def required(self) -> list[Column]:
@@ -58,26 +60,39 @@ class File:
     """Changes whenever the content does."""
     reading: Reading
     member: Member | None = field(default=None, kw_only=True)
+    on_open: Callable[[Any], None] | None = field(default=None, kw_only=True)
+    """Is given the stream of the stored bytes, to see how far it has been read."""
 
     @property
     def name(self) -> str:
         return redacted(self.url) + (f"/{self.member.name}" if self.member else "")
 
     @contextmanager
-    def open(self) -> Iterator[Any]:
+    def open_stored(self) -> Iterator[Any]:
+        """The bytes as they lie, compressed or not."""
         fs, path = filesystem(self.url)
-        codec = _CODECS.get(PurePosixPath(self.name).suffix.lower())
         with fs.open(path, "rb") as raw:
             if self.member:
                 entry = tarfile.TarInfo()
                 entry.offset_data, entry.size = self.member.offset, self.bytes
                 raw = tarfile.TarFile(fileobj=raw).extractfile(entry)
-            yield pa.CompressedInputStream(raw, codec) if codec else raw
+            if self.on_open:
+                self.on_open(raw)
+            yield raw
+
+    @contextmanager
+    def open(self) -> Iterator[Any]:
+        codec = _CODECS.get(PurePosixPath(self.name).suffix.lower())
+        with self.open_stored() as raw:
+            # Object storage answers each read with a request of its own.
+            yield pa.input_stream(raw, codec, _READ_BYTES) if codec else raw
 
     @contextmanager
     def open_text(self) -> Iterator[IO[str]]:
         with self.open() as stream:
-            yield io.TextIOWrapper(stream, self.reading.encoding)
+            text = io.TextIOWrapper(stream, self.reading.encoding)
+            text._CHUNK_SIZE = 2**20  # pyright: ignore[reportAttributeAccessIssue]
+            yield text
 
     def lines(self) -> Iterator[str]:
         with self.open_text() as stream:

@@ -62,29 +62,35 @@ def _parquet(file: File) -> Rows:
 
 def _json(file: File) -> Rows:
     """JSON Lines, or one array of objects: both go by the name .json."""
-    lines = ((f"line {n}", line) for n, line in enumerate(file.lines(), 1) if line.strip())
     with file.open_text() as stream:
         start = stream.read(4096)
-        if start.lstrip().startswith("["):
+        if is_array := start.lstrip().startswith("["):
             if len(text := start + stream.read(_JSON_LIMIT)) > _JSON_LIMIT:
                 raise FaastError(f"{file.name} is too large for one array. Use JSON Lines.")
             items = ((f"item {n}", v) for n, v in enumerate(_parsed(text, file.name), 1))
         else:
-            items = ((where, _parsed(line, f"{file.name}, {where}")) for where, line in lines)
+            items = ((f"line {n}", line) for n, line in enumerate(file.lines(), 1) if line.strip())
 
     @lru_cache(maxsize=64)
     def layout(keys: tuple[str, ...]) -> dict[str, str]:
         found = positions(file.reading.columns, keys, f"{file.name}, {where}")
         return {role: keys[i] for role, i in found.items()}
 
-    for where, item in items:
-        if not isinstance(item, dict):
-            raise FaastError(f'{file.name}, {where} is not a JSON object, such as {{"text": ...}}.')
+    def cells_of(item: Any, place: str) -> dict[str, Any]:
+        if not isinstance(item := item if is_array else _parsed(item, place), dict):
+            raise FaastError(f'{place} is not a JSON object, such as {{"text": ...}}.')
         cells = {role: item[key] for role, key in layout(tuple(item)).items()}
         try:
             "".join(value for value in cells.values() if isinstance(value, str)).encode()
         except UnicodeError:
-            raise FaastError(f"{file.name}, {where} holds half a surrogate pair. Fix it.") from None
+            raise FaastError(f"{place} holds half a surrogate pair. Fix it.") from None
+        return cells
+
+    for where, item in items:
+        try:
+            cells = cells_of(item, f"{file.name}, {where}")
+        except FaastError as error:
+            cells = error
         yield where, cells
 
 

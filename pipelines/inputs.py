@@ -10,7 +10,11 @@ from faast_core.errors import FaastError
 from faast_core.selection import Splits
 from pipelines.columns import Missing, wanted
 from pipelines.files import Reading
+from pipelines.listing import say
+from pipelines.records import DataFile
 from pipelines.sources import Data, find
+
+_TEST_SHARE, _TEST_BYTES = 0.1, 2**20
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,6 +31,9 @@ class Inputs:
     """What a copy of `data` is called in FAAST_DATA."""
     blind_test: bool = False
     """Whether the test split of `data` comes without answers, and so is of no use."""
+    hold_out_documents: bool = False
+    """Whether, with no test data, some documents of the last file are tested on and not learned."""
+    skip_bad: bool = False
 
     def __post_init__(self) -> None:
         if self.fraction is not None and not 0 < self.fraction <= 1:
@@ -41,15 +48,17 @@ class Inputs:
         """An argument's files. Each split's first record is read, to fail before any work."""
         if argument is None:
             return Data()
-        reading = Reading(wanted(kind, self.columns), self._codec(), kind.by_row)
+        reading = Reading(wanted(kind, self.columns), self._codec(), kind.by_row, self.skip_bad)
         data = find(argument, reading, self.local_name if argument == self.data else None)
         if argument == self.data and self.blind_test:
             data = replace(data, test=[])
         for files in vars(data).values():
-            if files and not any(next(file.records(), None) for file in files):
+            if files and not any(map(_has_records, files)):
+                # With every record bad, say what is wrong with the first.
+                next(replace(files[0], reading=replace(reading, skip_bad=False)).records(), None)
                 raise FaastError(f"{files[0].name} is empty. Give data with something in it.")
         if argument == self.data and self.fraction:
-            data = replace(data, train=[replace(f, fraction=self.fraction) for f in data.train])
+            data = replace(data, train=[replace(f, band=(0, self.fraction)) for f in data.train])
         return data
 
     def splits(self, kind: Kind) -> Splits:
@@ -62,6 +71,15 @@ class Inputs:
                 f"{data.for_testing()[0].name} is named as a split that is not learned, and there "
                 "is no train split. To use the file itself, give it as --data."
             )
+        if not test and not data.validation and self.hold_out_documents:
+            *others, last = data.train
+            cut = 1 - min(_TEST_SHARE, _TEST_BYTES / max(last.bytes, 1))
+            say(f"Holding out {1 - cut:.1%} of the documents in {last.name} to test on")
+            rest, held = (
+                replace(last, band=(0, min(cut, last.band[1]))),
+                replace(last, band=(cut, 1)),
+            )
+            return Splits(train=[*others, rest], validation=validation, test=[held])
         if not test:
             return Splits(train=data.train, validation=validation, test=data.validation)
         if not validation and data.validation != test:
@@ -86,3 +104,7 @@ class Inputs:
         except LookupError:
             raise FaastError(f"no encoding is named {self.encoding}. Try cp1252.") from None
         return "utf-8-sig" if codec == "utf-8" else codec  # the same, but for a byte-order mark
+
+
+def _has_records(file: DataFile) -> bool:
+    return any("bad" not in record for record in file.records())

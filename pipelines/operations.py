@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from faast_core import combine
 from faast_core.engine import Engine, local_engine
 from faast_core.errors import FaastError
+from faast_core.parts import Source
 from faast_core.selection import Trial
-from faast_core.staging import Source
 from faast_core.weights import Weights
 from pipelines import holders, registry
 from pipelines.home import redacted
@@ -30,7 +30,7 @@ def evaluate(uri: str, request: Request, compute: Compute) -> Result:
     weights, uri = registry.fetch(uri)
     recipe = weights.card.recipe
     files = request.inputs.files(request.inputs.data, recipe.kind).for_testing()
-    with ray_engine(recipe, compute, ("evaluate", files, request.test_limit)) as (engine, _):
+    with ray_engine(recipe, compute, files, ("evaluate", request.test_limit), None) as (engine, _):
         weights.card.base.check(engine.setup.base)
         test = engine.take("test", files, request.test_limit, request.seed)
         (report,) = engine.evaluate(test, [weights.tensors])
@@ -66,8 +66,8 @@ def forget(
         data = inputs.files(inputs.data, recipe.kind)
         files = data.train or data.for_testing()
         checks = replace(inputs, data=None).splits(recipe.kind)
-        identity = "forget", files, checks, request.test_limit, request.seed, parent.fingerprint
-        with ray_engine(recipe, compute, identity) as (engine, _):
+        identity = "forget", checks, request.test_limit, request.seed, parent.fingerprint, name
+        with ray_engine(recipe, compute, files, identity, run) as (engine, _):
             weights, report, gone = combine.forget(
                 engine, parent, files, checks.validation, request.seed
             )
@@ -86,8 +86,7 @@ def forget(
         elif older:
             result.notes.append(f"Older versions still hold this data: {', '.join(listed)}.")
         result.notes.append(
-            "Exports, copies, and the work folders of interrupted jobs (FAAST_HOME/work) are not "
-            "touched."
+            "Exports, copies, and the work folders of interrupted jobs are not touched."
         )
         return result
 

@@ -15,7 +15,7 @@ from pipelines.registry import MODEL
 
 _REQUIREMENTS = (
     *("mlflow", "torch", "transformers", "huggingface-hub", "safetensors"),
-    *("numpy", "pandas", "pyarrow", "fsspec", "filelock", "tqdm"),
+    *("numpy", "pandas", "pyarrow", "fsspec", "filelock", "tqdm", "msgpack", "scipy"),
 )
 
 

@@ -100,7 +100,8 @@ class _Contest:
         if not beats(scores[metric], scores[f"base_{metric}"]):
             return "These weights do not beat the base model, so they are not the champion."
         with FileLock(faast_home() / f"champion-{version.name}.lock"):
-            if (present := registry.champion_of(version.name)) is None:
+            present = registry.champion_of(version.name)
+            if present is None or present.version == version.version:
                 return _crown(version)
             stays = f"The champion stays version {present.version}"
             moved = not self._champion or self._champion.version != present.version

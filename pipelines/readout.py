@@ -4,7 +4,7 @@ from dataclasses import asdict, replace
 
 import numpy as np
 
-from faast_core.ledger import Ledger
+from faast_core.learning import ledger_of
 from faast_core.linalg import ALPHA
 from faast_core.protocols import Plot, Report
 from faast_core.readout import carrying
@@ -32,8 +32,8 @@ def run_readout(job: Job, regime: Regime, started: float) -> Result:
         name = registry.check_name(job.name or default_name(job.title, recipe))
         run.log_params({"job": job.title, "model": recipe.model, "name": name})
         run.log_params(job.inputs.arguments | asdict(regime))
-        identity = job.title, splits.train, regime, job.limits, job.cpu_limits, job.compute
-        with ray_engine(recipe, job.compute, identity) as (engine, pool):
+        identity = job.title, regime, job.limits, job.cpu_limits, job.compute, name
+        with ray_engine(recipe, job.compute, splits.train, identity, run) as (engine, pool):
             from pipelines.training import TRAINED, train
 
             limits = limits_of(job, engine.setup.unit, pool.shape, run)
@@ -58,9 +58,7 @@ def run_readout(job: Job, regime: Regime, started: float) -> Result:
                 exact=False,
                 data=[redacted(job.inputs.data or "")],
             )
-            steps = np.full(len(index), ALPHA, np.float32)
-            ledger = Ledger(index["key"].to_numpy(), index["size"].to_numpy(), steps)
-            statistics = Statistics(read_sums(engine.work, TRAINED), ledger)
+            statistics = Statistics(read_sums(engine.work, TRAINED), ledger_of(index, index, ALPHA))
             weights = Weights(card, read_weights(engine.work, TRAINED), statistics)
             result = publish(run, engine, weights, report, name, Trial(None, {}), started)
         return replace(result, use="text --method paper --readout {} --data DATA")

@@ -11,7 +11,7 @@ from zipfile import BadZipFile
 import pyarrow as pa
 from python_calamine import CalamineError
 
-from faast_core.errors import FaastError, first_line
+from faast_core.errors import FaastError, Interrupted, first_line
 from faast_core.hub import UNREACHABLE
 from faast_core.protocols import Record
 from pipelines.files import RECORD_LIMIT, File, Rows, format_of
@@ -25,24 +25,42 @@ _PHOTO_LIMIT = 2**28
 class DataFile(File):
     label: str | None = None
     """If not None, the whole file is one record, as in a class folder."""
-    fraction: float = 1.0
-    """The share of the documents that is read. They are chosen by a hash of their text."""
+    band: tuple[float, float] = (0.0, 1.0)
+    """Only documents are read whose text hashes, on a scale of 0 to 1, into this range."""
 
     def rows(self) -> Rows:
         return TABLES.get(format_of(self.name), plain_text)(self)
 
     def records(self) -> Iterator[Record]:
         try:
+            yield from self._records()
+        except FaastError as error:
+            yield self._bad(error)  # and with it the rest of the file
+
+    def _bad(self, error: FaastError) -> Record:
+        # A store that is down is no reason to skip what it holds.
+        if not self.reading.skip_bad or isinstance(error, Interrupted):
+            raise error
+        return {"bad": True}
+
+    def _records(self) -> Iterator[Record]:
+        try:
             if self.label is not None:
                 yield self._whole() | {"label": self.label, "place": self.name, "file": self.name}
                 return
-            chosen = True
+            chosen, name = True, self.name
             for where, cells in self.rows() if self.bytes else ():
-                place = f"{self.name}, {where}"
-                record = {role: self._cell(value, role, place) for role, value in cells.items()}
-                continues = where.startswith("part")
-                if self.fraction < 1 and not continues:
-                    chosen = zlib.crc32(record["text"].encode()) < self.fraction * 2**32
+                place, continues = f"{name}, {where}", where.startswith("part")
+                try:
+                    if isinstance(cells, FaastError):
+                        raise cells
+                    record = {role: self._cell(cell, role, place) for role, cell in cells.items()}
+                except FaastError as error:
+                    yield self._bad(error)
+                    continue
+                if self.band != (0, 1) and not continues:
+                    hashed = zlib.crc32(record["text"].encode()) / 2**32
+                    chosen = self.band[0] <= hashed < self.band[1]
                 if chosen:
                     yield record | {"place": place, "continues": continues}
         except UnicodeError as error:
@@ -52,7 +70,18 @@ class DataFile(File):
             ) from error
         except (*UNREACHABLE, pa.ArrowException, CalamineError, BadZipFile, TarError) as error:
             cause = redacted(first_line(error))
-            raise FaastError(f"{self.name} cannot be read: {cause}") from error
+            fault = FaastError if self._readable() else Interrupted
+            raise fault(f"{self.name} cannot be read: {cause}") from error
+
+    def _readable(self) -> bool:
+        """Whether the stored bytes can be had, so that a fault lies in what they say."""
+        try:
+            with self.open_stored() as stream:
+                while stream.read(2**24):
+                    pass
+        except (*UNREACHABLE, TarError):
+            return False
+        return True
 
     def _whole(self) -> Record:
         if self.reading.wants("image"):

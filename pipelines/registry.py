@@ -119,12 +119,19 @@ def _downloading(run_id: str, name: str) -> Iterator[tuple[ArtifactRepository, s
 
 
 def register(run: Run, weights: "Weights", name: str) -> ModelVersion:
-    """Store the weights in the run, load them back, and only then make them a version."""
+    """Store the weights in the run, load them back, and only then make them a version.
+
+    If an earlier attempt at the job came as far, its version stands.
+    """
+    if run.earlier and (made := [v for v in all_versions(name) if v.run_id in run.earlier]):
+        return made[0]
     try:
         return _register(run, weights, name)
     except Exception:
-        with suppress(MlflowException, OSError):  # no purge would find files that have no version
-            run.store.delete_files(run.id)
+        # No purge would find files that have no version. But only the answer may have been lost.
+        with suppress(MlflowException, OSError):
+            if all(version.run_id != run.id for version in all_versions(name)):
+                run.store.delete_files(run.id)
         raise
 
 

@@ -24,7 +24,7 @@ from pipelines.session import Compute, ray_engine
 from pipelines.tracking import Run, tracked
 
 if TYPE_CHECKING:
-    from pipelines.pool import Shape
+    from pipelines.shape import Shape
 
 
 @dataclass(frozen=True)
@@ -65,16 +65,16 @@ def run_job(job: Job, started: float) -> Result:
     with tracked(job.title) as run:
         parent, parent_uri = registry.fetch(job.start, True) if job.start else (None, None)
         holder, holder_uri = registry.fetch(job.readout, True) if job.readout else (None, None)
-        recipe, splits = _recipe_and_splits(job, parent, holder)
+        recipe, splits = recipe_and_splits(job, parent, holder)
         study = recipe.study(**job.study)
         name = job.name or registry.name_in(parent_uri) or default_name(job.title, recipe)
         run.log_params({"job": job.title, "model": recipe.model, "method": recipe.method})
         run.log_params({"name": registry.check_name(name), "parent": parent_uri, **recipe.options})
         run.log_params({"readout_uri": holder_uri})
         run.log_params(job.inputs.arguments | asdict(job.settings) | vars(study) | recipe.settings)
-        settings = job.settings, job.limits, job.cpu_limits, study
+        settings = job.settings, job.limits, job.cpu_limits, study, name
         identity = splits, settings, parent and (parent.card, parent.fingerprint)
-        with ray_engine(recipe, job.compute, identity) as (engine, pool):
+        with ray_engine(recipe, job.compute, splits.files, identity, run) as (engine, pool):
             if holder:
                 holder.card.base.check(engine.setup.base)
             limits = limits_of(job, engine.setup.unit, pool.shape, run)
@@ -101,22 +101,21 @@ def _learn(
     chosen = select(engine, splits, known, limits.train, limits.test, job.settings.seed)
     data = study.prepare(engine, chosen)
     reading = time.perf_counter() - clock
-    run.log_params({"revision": engine.setup.base.revision})
-    run.log_params({"data_fingerprint": fingerprint(data.seen)})
 
     def on_round(number: int, metrics: dict[str, float]) -> None:
-        run.log_metrics({f"round_{key}": value for key, value in metrics.items()}, number)
+        run.log_in_passing({f"round_{key}": value for key, value in metrics.items()}, number)
 
     learned, report = run_rounds(engine, data, job.settings, parent, on_round), data.report
+    run.log_params({"revision": engine.setup.base.revision})
+    run.log_params({"data_fingerprint": fingerprint(data.seen)})
     report.update(learned.report)
-    report.metrics[unit] = size_of(data.train)
+    report.metrics[unit] = size_of(data.train) - report.metrics.get(f"bad_{unit}", 0)
     report.metrics[f"learn_{unit}_per_second"] = learned.size / (reading + learned.seconds)
     return learned.weights, report, study.finish(engine, chosen, learned.weights)
 
 
-def limits_of(job: Job, unit: str, shape: "Shape", run: Run) -> Limits:
+def limits_of(job: Job, unit: str, shape: "Shape", run: Run | None) -> Limits:
     """The limits for this pool. Both are recorded in the run."""
-    run.log_params({"workers": shape.workers, "device": "cuda" if shape.gpus else "cpu"})
     limits = job.limits
     if job.cpu_limits and not shape.gpus:
         limits = job.cpu_limits
@@ -125,11 +124,14 @@ def limits_of(job: Job, unit: str, shape: "Shape", run: Run) -> Limits:
             f"No GPU and no limits given: using --max-{unit} {limits.train}{test}. "
             "Give `all` to read everything."
         )
-    run.log_params({f"max_{unit}": limits.train or "all", f"max_test_{unit}": limits.test or "all"})
+    if run:
+        run.log_params({"workers": shape.workers, "device": "cuda" if shape.gpus else "cpu"})
+        run.log_params({f"max_{unit}": limits.train or "all"})
+        run.log_params({f"max_test_{unit}": limits.test or "all"})
     return limits
 
 
-def _recipe_and_splits(
+def recipe_and_splits(
     job: Job, parent: Weights | None, holder: Weights | None
 ) -> tuple[Recipe, Splits]:
     def tuned(recipe: Recipe) -> Recipe:

@@ -1,82 +1,82 @@
-"""An engine on Ray, with a work folder that outlives a crash."""
+"""An engine on Ray, on storage that all its nodes share."""
 
 import hashlib
-import shutil
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from itertools import count
-from typing import TYPE_CHECKING
-
-from filelock import FileLock, Timeout
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from faast_core.engine import Engine
-from faast_core.errors import FaastError
 from faast_core.progress import log
 from faast_core.recipe import Recipe
-from faast_core.storage import Folder
 from faast_core.worker import Setup, Worker
 from pipelines.cluster import connected
-from pipelines.home import faast_home
+from pipelines.home import redacted
+from pipelines.tracking import Run, require_lasting_store
+from pipelines.workspace import open_root, work_folder
 
 if TYPE_CHECKING:
+    from pipelines.actors import Need
     from pipelines.pool import RayPool
 
-_KEPT_SECONDS = 7 * 24 * 3600
+_LAYOUT = 2
+"""Changes whenever the work that one release leaves would mislead another."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Compute:
     workers: int | None = None
     device: str = "auto"
+    work: str | None = None
+    """Where work in progress is kept: a path, or a URL in object storage."""
 
 
 @contextmanager
 def ray_engine(
-    recipe: Recipe, compute: Compute, identity: object
+    recipe: Recipe, compute: Compute, files: Sequence[Any], settings: object, run: Run | None
 ) -> Iterator[tuple[Engine, "RayPool"]]:
-    """Start the pool. `identity` is all else that the work depends on: data and settings."""
-    with connected():
-        from pipelines.pool import RayPool
+    """Start the pool. Earlier work is taken up if it had the same recipe, files and settings."""
+    root, mark = open_root(compute.work)
+    # The folder goes last, when no actor can write to it and nothing else can fail.
+    with ExitStack() as afterwards, connected():
+        from pipelines.pool import RayPool, nodes
 
-        pool = RayPool(recipe, compute.workers, compute.device)
+        if run:
+            require_lasting_store(len(nodes()))
+        pool = RayPool(
+            recipe, compute.workers, compute.device, _needs(recipe, files, root.url, mark)
+        )
         each = "a GPU" if pool.shape.gpus else f"{pool.shape.cpus} CPU(s)"
         log.info("Loading %s on %d worker(s) with %s each", recipe.model, pool.size, each)
         # Through `map`, so that Ray Data's own processes start while the model loads.
-        (_, setup), _ = pool.map(_setup, range(2))
-        key = repr((recipe, setup.base.revision, bool(pool.shape.gpus), identity))
-        with _work_folder(hashlib.sha256(key.encode()).hexdigest()[:24]) as work:
-            yield Engine(recipe, pool, setup, work), pool
+        (_, setup), _ = pool.map(_setup, range(2), on_failure=_raise)
+        identity = _LAYOUT, recipe, setup.base.revision, bool(pool.shape.gpus), files, settings
+        key = hashlib.sha256(repr(identity).encode()).hexdigest()[:24]
+        work, earlier = afterwards.enter_context(work_folder(root, key, run and run.id))
+        if run and earlier:
+            log.info("Resuming from the work of an earlier attempt")
+            run.succeed(earlier)
+        yield Engine(recipe, pool, setup, work), pool
+        pool.close()
+
+
+def _needs(recipe: Recipe, files: Sequence[Any], root: str, mark: str) -> list["Need"]:
+    from pipelines.actors import Need
+
+    share = "Give {} as an s3:// or gs:// URL, or on a file system that all nodes mount."
+    needs = [Need(mark, f"the work folder {redacted(root)}", share.format("--work"))]
+    if Path(recipe.model).is_dir():
+        fix = "Give --model as a Hub id, or on a file system that all nodes mount."
+        needs.append(Need(recipe.model, recipe.model, fix))
+    return needs + [
+        Need(f.url, f.name, share.format("the data")) for f in (*files[:1], *files[-1:])
+    ]
 
 
 def _setup(worker: Worker, _: int) -> Setup:
     return worker.setup()
 
 
-@contextmanager
-def _work_folder(key: str) -> Iterator[Folder]:
-    """The folder holds the user's text as tokens, so it is private and kept only for resuming."""
-    root = faast_home() / "work"
-    root.mkdir(parents=True, exist_ok=True, mode=0o700)
-    for stale in root.glob("*/"):
-        with suppress(Timeout, FileNotFoundError), FileLock(f"{stale}.lock", timeout=0):
-            if time.time() - stale.stat().st_mtime > _KEPT_SECONDS:
-                shutil.rmtree(stale)
-    for twin in count():  # the same job may be running already
-        work, lock = Folder(root / f"{key}-{twin}"), FileLock(root / f"{key}-{twin}.lock")
-        try:
-            lock.acquire(timeout=0.5)
-        except Timeout:
-            continue
-        try:
-            yield work
-        except FaastError:
-            if not any(map(work.has, ("rounds/1", "partials", "training"))):
-                work.remove()
-            raise
-        else:
-            work.remove()
-        finally:
-            lock.release()
-        return
+def _raise(_: int, error: Exception) -> None:
+    raise error

@@ -74,8 +74,10 @@ def _table(file: File, table: Iterable[Sequence[Any]]) -> Rows:
         if not row or (spacer and not (file.reading.by_row and len(header) == 1)):
             continue
         if any(row[len(header) :]) or len(row) <= max(found.values()):
-            raise FaastError(
+            cells = FaastError(
                 f"{file.name}, row {number} has {len(row)} cell(s) and the header has "
                 f"{len(header)}. Put quotes around a cell that holds the separator or a line break."
             )
-        yield f"row {number}", {role: row[i] for role, i in found.items()}
+        else:
+            cells = {role: row[i] for role, i in found.items()}
+        yield f"row {number}", cells

@@ -67,11 +67,9 @@ def open_store() -> Store:
     home = faast_home()
     uri = os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{home / 'mlflow.db'}"
     home.mkdir(parents=True, exist_ok=True)
-    # By default MLflow waits four minutes for a dead server: right in mid-job, but not now.
-    unset = _IMPATIENT.keys() - os.environ.keys()
-    os.environ.update({name: _IMPATIENT[name] for name in unset})
     try:
-        with FileLock(home / "mlflow.lock"):  # two jobs must not create one schema at once
+        # Two jobs must not create one schema at once.
+        with _impatient(), FileLock(home / "mlflow.lock"):
             client = mlflow.MlflowClient(uri, os.environ.get("MLFLOW_REGISTRY_URI", uri))
             client.search_registered_models(max_results=1)
             client.search_experiments(max_results=1)
@@ -80,10 +78,29 @@ def open_store() -> Store:
             redacted(f"cannot use the MLflow store at {uri} ({first_line(error)[:120]}). ")
             + "Start it, correct MLFLOW_TRACKING_URI, or unset that to use the embedded store."
         ) from error
+    return Store(client)
+
+
+@contextmanager
+def _impatient() -> Iterator[None]:
+    """By default MLflow waits four minutes for a dead server, which is right only for weights."""
+    unset = _IMPATIENT.keys() - os.environ.keys()
+    os.environ.update({name: _IMPATIENT[name] for name in unset})
+    try:
+        yield
     finally:
         for name in unset:
             del os.environ[name]
-    return Store(client)
+
+
+def require_lasting_store(nodes: int) -> None:
+    named = os.environ.get("MLFLOW_TRACKING_URI") or os.environ.get("FAAST_HOME")
+    if not named and (nodes > 1 or "KUBERNETES_SERVICE_HOST" in os.environ):
+        where = "several nodes" if nodes > 1 else "Kubernetes"
+        raise FaastError(
+            f"on {where}, weights in the embedded store would be lost with this machine. Set "
+            "MLFLOW_TRACKING_URI to a server, or FAAST_HOME to a folder that lasts."
+        )
 
 
 @dataclass
@@ -92,6 +109,18 @@ class Run:
     id: str
     metrics: dict[str, float] = field(default_factory=dict)
     """The last value of each."""
+    earlier: list[str] = field(default_factory=list)
+    """The runs of this job's attempts that did not end well."""
+    _unsent: list[Metric] = field(default_factory=list)
+
+    def succeed(self, earlier: list[str]) -> None:
+        """Take over from these runs. One that was killed outright could not say so itself."""
+        self.earlier, client = earlier, self.store.client
+        client.set_tag(self.id, "resumes", earlier[-1])
+        for run_id in earlier:
+            with suppress(MlflowException):  # it may have been in another store
+                if client.get_run(run_id).info.status == "RUNNING":
+                    client.set_terminated(run_id, "KILLED")
 
     def log_params(self, params: Mapping[str, Any]) -> None:
         batch = [Param(k, redacted(str(v))[:6000]) for k, v in params.items() if v is not None]
@@ -99,14 +128,21 @@ class Run:
 
     def log_metrics(self, metrics: Mapping[str, float], step: int = 0) -> None:
         now = int(time.time() * 1000)
-        batch = [Metric(name, float(value), now, step) for name, value in metrics.items()]
-        self.store.client.log_batch(self.id, metrics=batch)
+        self._unsent += [Metric(name, float(value), now, step) for name, value in metrics.items()]
         self.metrics |= metrics
+        self.store.client.log_batch(self.id, metrics=self._unsent)
+        self._unsent = []
+
+    def log_in_passing(self, metrics: Mapping[str, float], step: int) -> None:
+        """Workers do not wait for a server that is away: these then go with the next metrics."""
+        with _impatient(), suppress(MlflowException):
+            self.log_metrics(metrics, step)
 
 
 @contextmanager
 def tracked(name: str) -> Iterator[Run]:
     """A run that ends as FINISHED, FAILED or, after Ctrl-C or SIGTERM, KILLED."""
+    require_lasting_store(nodes=1)
     store = open_store()
     run = Run(store, store.client.create_run(store.experiment(), run_name=name).info.run_id)
 
@@ -127,7 +163,7 @@ def tracked(name: str) -> Iterator[Run]:
         yield run
         end("FINISHED")
     except Exception:
-        with suppress(MlflowException):
+        with _impatient(), suppress(MlflowException):
             end("FAILED")
         raise
     finally:

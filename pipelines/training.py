@@ -30,7 +30,8 @@ from faast_core.storage import Folder
 from faast_core.training import Regime, Trainer
 from faast_core.worker import write_state
 from pipelines.cluster import restore_home
-from pipelines.pool import Shape
+from pipelines.pool import nodes
+from pipelines.shape import Shape
 
 TRAINED = "trained"
 """The state that holds the last memory and its weights."""
@@ -56,11 +57,12 @@ def train(
 ) -> tuple[Tensors, list[float]]:
     """The readout, and each step's loss. The engine's pool must have let go of its resources."""
     # Steps depend on the number of workers, so a checkpoint serves only the same number.
-    own = Folder(engine.work.path / "training" / str(shape.workers))
+    own = engine.work.child(f"training/{shape.workers}")
+    filesystem, path = own.for_arrow()
     own.write("index", table_to_bytes(index))
     own.remove("failure")
     logging.getLogger("ray.train").setLevel(logging.CRITICAL)
-    one_node = sum(node["Alive"] for node in ray.nodes()) == 1
+    one_node = len(nodes()) == 1
     config = {"recipe": engine.recipe, "work": engine.work, "own": own, "regime": regime}
     trainer = TorchTrainer(
         _loop,
@@ -74,7 +76,8 @@ def train(
         # Ray Train takes up a run of the same name and place from its last checkpoint.
         run_config=ray.train.RunConfig(
             name="run",
-            storage_path=str(own.path),
+            storage_path=path,
+            storage_filesystem=filesystem,
             checkpoint_config=ray.train.CheckpointConfig(num_to_keep=1),
             failure_config=ray.train.FailureConfig(max_failures=_TRIES),
             worker_runtime_env={"env_vars": shape.variables},

@@ -1,7 +1,7 @@
 import pytest
 
 from faast_core import FaastError
-from pipelines.pool import Shape, shape_of
+from pipelines.shape import Shape, shape_of
 
 GPU_NODE = {"CPU": 32, "GPU": 4}
 

@@ -1,0 +1,17 @@
+"""Adapt GPT-2 to OpenWebText2, test it on held-out documents, and register the weights."""
+
+import argparse
+
+from jobs import shell, text
+
+DATA = "hf://datasets/segyges/OpenWebText2/openwebtext2.jsonl.zst.tar"
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    text.configure(
+        parser, title="openwebtext2", data=DATA, cpu_limits=(65536, 16384), hold_out_documents=True
+    )
+
+
+if __name__ == "__main__":
+    shell.main(configure)
