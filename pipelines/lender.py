@@ -22,6 +22,7 @@ PATIENCE_SECONDS = 3600
 _TRIES = 3
 _TICK_SECONDS = 1.0
 _LATE_FACTOR, _LATE_SECONDS = 2, 5
+_SILENT_SECONDS = 10
 
 
 @dataclass(eq=False)
@@ -146,19 +147,24 @@ class Lender:
             self._release(hand, slots)
 
     async def _send(self, hand: _Hand, call: bytes) -> Outcome | None:
-        """None if the actor died."""
-        with suppress(RayError):
-            if outcome := await hand.actor.run.remote(call):
-                return outcome
-        self._restart(hand)
-        return None
+        """None if the actor died, or stopped answering."""
+        reply = self._spawn(_or_none(hand.actor.run.remote(call)))
+        while not (await asyncio.wait([reply], timeout=_LATE_SECONDS))[0]:
+            if not await self._answers(hand) and not reply.done():
+                return None
+        if not reply.result():
+            self._restart(hand)
+        return reply.result()
 
     async def _answers(self, hand: _Hand) -> bool:
-        with suppress(RayError):
-            if await hand.actor.is_loaded.remote():
-                return True
-        self._restart(hand)
-        return False
+        """A silent actor is given up only if there is another."""
+        reply = self._spawn(_or_none(hand.actor.is_loaded.remote()))
+        while not (await asyncio.wait([reply], timeout=_SILENT_SECONDS))[0]:
+            if any(other.up for other in self._hands if other is not hand):
+                break
+        if not (answers := reply.done() and bool(reply.result())):
+            self._restart(hand)
+        return answers
 
     def _restart(self, hand: _Hand) -> None:
         if hand.up:
@@ -212,6 +218,11 @@ class Lender:
         self._tasks.add(task := asyncio.create_task(work))  # the loop holds tasks only weakly
         task.add_done_callback(self._tasks.discard)
         return task
+
+
+async def _or_none(reply: Any) -> Any:
+    with suppress(RayError):
+        return await reply
 
 
 def _died() -> Outcome:

@@ -95,7 +95,7 @@ class RayPool:
             partial(_relay, lender=self._lender, batch=next(self._batches)),
             batch_size=None,
             batch_format="pyarrow",
-            compute=ray.data.TaskPoolStrategy(size=2),
+            compute=ray.data.TaskPoolStrategy(size=min(2, blocks)),
             **self._beside_driver,
         )
         batches: Any = results.iter_batches(

@@ -1,9 +1,14 @@
 """Small models of real architectures, real text, and perplexity by plain transformers."""
 
+import io
+import json
 import math
+import random
+import tarfile
 from functools import cache
 from pydoc_data.topics import topics
 
+import pyarrow
 import torch
 import transformers
 from tokenizers import ByteLevelBPETokenizer
@@ -68,3 +73,23 @@ def perplexity(built, passage, using=None, window=WINDOW, limit=None):
 
 def distance(a, b):
     return float((a - b).norm() / b.norm())
+
+
+def documents(count, characters=4000, seed=0):
+    """Documents that all differ, of real sentences."""
+    draw = random.Random(seed)
+    for _ in range(count):
+        starts = [draw.randrange(len(REFERENCE)) for _ in range(characters // 200)]
+        yield " ".join(REFERENCE[start : start + 200] for start in starts)
+
+
+def pack(path, files):
+    """Lists of documents, in the layout that OpenWebText2 is published in."""
+    with tarfile.open(path, "w") as archive:
+        for number, texts in enumerate(files):
+            lines = "".join(json.dumps({"text": text, "meta": {}}) + "\n" for text in texts)
+            data = pyarrow.compress(lines.encode(), "zstd", asbytes=True)
+            entry = tarfile.TarInfo(f"{2005 + number // 12}-{number % 12 + 1:02}.jsonl.zst")
+            entry.size = len(data)
+            archive.addfile(entry, io.BytesIO(data))
+    return path

@@ -10,9 +10,11 @@ import faast_core
 from faast_core import FaastError
 from faast_core.api import Texts
 from faast_core.engine import local_engine
+from faast_core.errors import KeepsFailing
 from faast_core.learning import Settings, run_rounds
 from faast_core.recipe import Recipe
 from faast_core.selection import Splits, select
+from faast_core.staging import size_of
 from faast_core.worker import Worker
 from tests import tiny
 
@@ -22,7 +24,8 @@ class Unruly:
 
     size = 3
 
-    def __init__(self, pool, stop_at=None):
+    def __init__(self, pool, stop_at=None, broken=None):
+        self.broken = broken
         self.pool, self.stop_at, self.calls, self.measured = pool, stop_at, 0, []
 
     def call(self, method, *args):
@@ -33,24 +36,31 @@ class Unruly:
             self.measured.append(args[0][0])
         return self.pool.call(method, *args)
 
-    def map(self, method, items, *args):
+    def beside(self, method, *args):
+        self.call(Worker.setup)
+        return self.pool.beside(method, *args)
+
+    def map(self, method, items, *args, on_failure):
         for i in random.Random(self.stop_at).sample(range(len(items)), len(items)):
-            yield i, self.call(method, items[i], *args)
+            if method is Worker.measure and items[i][0] == self.broken:
+                yield i, on_failure(i, KeepsFailing("it died"))
+            else:
+                yield i, self.call(method, items[i], *args)
 
 
-def learn(engine, pool=None):
+def learn(engine, pool=None, **settings):
     # Small shards, so that the tree of partials has two levels.
     engine = replace(
         engine, pool=pool or engine.pool, setup=replace(engine.setup, shard_sizes=(32, 4096))
     )
     data = select(engine, Splits(train=[Texts("t", tiny.text(0, 40_000))]))
-    return run_rounds(engine, data, Settings(rounds=2)).weights
+    return run_rounds(engine, data, Settings(rounds=2, **settings))
 
 
 @pytest.fixture(scope="module")
 def undisturbed(tiny_model):
     with local_engine(Recipe("text", "residual", tiny_model)) as engine:
-        return learn(engine)
+        return learn(engine).weights
 
 
 @pytest.mark.parametrize("stop_at", [6, 14, 22, 25, 38])
@@ -59,11 +69,47 @@ def test_order_and_interruption_change_nothing_and_repeat_no_shard(undisturbed, 
         first, second = Unruly(engine.pool, stop_at), Unruly(engine.pool, -1)
         with pytest.raises(KeyboardInterrupt):
             learn(engine, first)
-        resumed = learn(engine, second)
+        resumed = learn(engine, second).weights
         assert not engine.work.has("partials/2")
     assert not set(first.measured) & set(second.measured)
     assert torch.equal(resumed.tensors["head"], undisturbed.tensors["head"])
     assert resumed.statistics.sums["N"] == undisturbed.statistics.sums["N"]
+
+
+def test_a_failing_shard_is_named_or_if_asked_skipped_and_counted(undisturbed):
+    with local_engine(undisturbed.card.recipe) as engine:
+        pool = Unruly(engine.pool, broken="partials/2/3-4")
+        with pytest.raises(KeepsFailing, match=r"from t, token [\d,]+ to t, token .*it died"):
+            learn(engine, pool)
+        learned = learn(engine, pool, skip_bad=True)
+    lost = learned.report.metrics["bad_tokens"]
+    assert learned.report.metrics["bad_shards"] == 1
+    assert learned.weights.card.size == undisturbed.card.size - lost
+    positions = undisturbed.statistics.sums["N"] - learned.weights.statistics.sums["N"]
+    assert 0 < positions == lost - -(-lost // tiny.WINDOW)
+
+
+def test_a_long_file_has_the_same_examples_resharded_or_not(undisturbed, monkeypatch):
+    for module in ("parts", "engine"):
+        monkeypatch.setattr(f"faast_core.{module}.PART_SIZE", 9000)
+    documents, reads = list(tiny.documents(12)), []
+
+    class Long:
+        name, bytes = "long", 48_000
+
+        def records(self):
+            reads.append(1)
+            return ({"text": text} for text in documents)
+
+    with local_engine(undisturbed.card.recipe) as engine:
+        resharded, again = (engine.stage("a", [Long()]) for _ in range(2))
+        assert not engine.work.has("parts/a")
+        assert len(reads) == 1
+        direct = engine.stage("b", [Long()], limit=10**9)
+    assert (len(set(resharded["piece"])), len(set(direct["piece"]))) == (4, 1)
+    assert resharded["key"] == again["key"] == direct["key"]
+    thirds = ("\n\n".join(documents[i : i + 3]) for i in range(0, 12, 3))
+    assert size_of(resharded) == sum(len(tiny.tokenizer()(text).input_ids) for text in thirds)
 
 
 def test_one_round_learns_every_position_of_a_stream(tiny_model):

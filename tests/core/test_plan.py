@@ -1,9 +1,10 @@
 import numpy as np
 import pyarrow as pa
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from faast_core.plan import deal, first
+from faast_core.plan import deal, first, shard_ends
 from faast_core.protocols import Schedule
 from faast_core.staging import size_of
 
@@ -30,6 +31,13 @@ def test_there_are_eight_rounds_unless_one_would_be_too_small():
         len(deal(index([1024] * n), None, SCHEDULE, (4096, 2**22), 0).rounds) for n in (5, 16, 900)
     ]
     assert counts == [1, 3, 8]
+
+
+def test_a_large_round_ends_on_small_shards():
+    widths = np.diff(shard_ends(2 * 10**9, (4096, 2**22)), prepend=0)
+    assert widths.sum() == pytest.approx(2e9)
+    assert widths.max() < 2**22
+    assert widths[-128:] == pytest.approx(widths[0] / 4)
 
 
 @given(sizes, st.integers(1, 300_000))

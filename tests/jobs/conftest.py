@@ -3,12 +3,8 @@
 import json
 import logging
 import os
-import socket
-import subprocess
 import sys
 import tempfile
-import time
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,40 +14,7 @@ import pytest
 from jobs import cli
 from pipelines.tracking import open_store
 from tests import tiny
-
-ROOT = Path(__file__).parents[2]
-BIN = Path(sys.executable).parent
-
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
-
-
-def wait_for(condition, seconds=180):
-    deadline = time.monotonic() + seconds
-    while not (result := condition()):
-        assert time.monotonic() < deadline, "waited too long"
-        time.sleep(0.1)
-    return result
-
-
-@contextmanager
-def running(command, port, **options):
-    """A server of our own, once it listens on `port`."""
-
-    def listening():
-        assert process.poll() is None
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", port)) == 0
-
-    with subprocess.Popen([str(part) for part in command], **options) as process:
-        try:
-            wait_for(listening)
-            yield process
-        finally:
-            process.terminate()
+from tests.servers import BIN, ROOT, free_port, running, tracking_server, wait_for
 
 
 @dataclass
@@ -76,15 +39,10 @@ def head(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def server(tmp_path_factory):
-    """The URI of a tracking server that proxies artifacts."""
-    port, folder = free_port(), tmp_path_factory.mktemp("server")
-    command = [
-        *(BIN / "mlflow", "server", "--host=127.0.0.1", f"--port={port}", "--workers=1"),
-        *(f"--backend-store-uri=sqlite:///{folder}/db", f"--artifacts-destination={folder}/files"),
-    ]
-    environment = os.environ | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
-    with running(command, port, env=environment, cwd=folder):
-        yield f"http://127.0.0.1:{port}", folder / "files"
+    """The URI of a tracking server, and where it keeps artifacts."""
+    folder = tmp_path_factory.mktemp("server")
+    with tracking_server(folder, free_port()) as uri:
+        yield uri, folder / "files"
 
 
 @pytest.fixture(scope="session")

@@ -17,7 +17,8 @@ from faast_core.generation import Generator
 from pipelines import predictions, registry
 from pipelines.tracking import tracked
 from tests import tiny
-from tests.jobs.conftest import BIN, client_of, free_port, running
+from tests.jobs.conftest import client_of
+from tests.servers import BIN, free_port, running
 
 
 @pytest.fixture(scope="module")

@@ -10,8 +10,9 @@ import safetensors.torch
 
 import pipelines
 from tests import tiny
-from tests.jobs.conftest import BIN, client_of, wait_for
+from tests.jobs.conftest import client_of
 from tests.jobs.test_classify import ROWS, table
+from tests.servers import BIN, wait_for
 
 
 def readout_of(result):

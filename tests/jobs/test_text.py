@@ -14,7 +14,8 @@ import ray
 
 import pipelines
 from tests import tiny
-from tests.jobs.conftest import BIN, ROOT, client_of, free_port, wait_for
+from tests.jobs.conftest import client_of
+from tests.servers import BIN, ROOT, free_port, wait_for
 
 
 def hosts_of(processes):
