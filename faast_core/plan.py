@@ -66,7 +66,7 @@ def shard_ends(size: int, shard_sizes: tuple[int, int]) -> np.ndarray:
     A large job thus has shards enough for a cluster, each long enough to be worth its partial. Its
     last shards are smaller, so that the workers end a round together.
     """
-    count = math.ceil(max(math.sqrt(size / shard_sizes[0]), size / shard_sizes[1]))
+    count = max(round(math.sqrt(size / shard_sizes[0])), math.ceil(size / shard_sizes[1]))
     taper = _TAPER if count >= _TAPER_FROM else {1: 1.0}
     widths = [np.full(round(count * share * by), 1 / by) for by, share in taper.items()]
     ends = np.concatenate(widths).cumsum()

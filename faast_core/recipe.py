@@ -11,6 +11,16 @@ from faast_core.errors import FaastError
 
 
 @dataclass(frozen=True)
+class Interface:
+    """What the served model takes, gives and needs."""
+
+    example: dict[str, Any]
+    outputs: dict[str, Any]
+    parameters: dict[str, Any]
+    requirements: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class Recipe:
     """All that is needed to build a task and its method again, in any process."""
 
@@ -79,6 +89,10 @@ class Recipe:
         """The defaults of `Predictor.predict`, which follow the job's."""
         defaults = self.kind.predictor_class().parameters
         return {name: self.options.get(name, value) for name, value in defaults.items()}
+
+    def interface(self) -> Interface:
+        served = self.kind.predictor_class()
+        return Interface(served.example, served.outputs, self.parameters(), served.requirements)
 
     def study(self, **options: Any) -> Any:
         """See `selection.Study`."""

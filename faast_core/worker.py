@@ -16,7 +16,7 @@ from faast_core.errors import NON_FINITE, FaastError, KeepsFailing
 from faast_core.plan import fingerprint
 from faast_core.progress import log
 from faast_core.protocols import Method, Report, Schedule, Task, Tensors
-from faast_core.recipe import Recipe
+from faast_core.recipe import Interface, Recipe
 from faast_core.storage import Folder
 from faast_core.sums import Sums
 
@@ -30,6 +30,8 @@ class Setup:
     base: Base
     unit: str
     shard_sizes: tuple[int, int]
+    interface: Interface
+    """A worker has the imports that this takes, and a driver is spared them."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,12 +58,13 @@ class Worker:
     def __init__(self, recipe: Recipe) -> None:
         built: tuple[Task, Method] = recipe.build(default_device())
         self.task, self.method = built
+        self._interface = recipe.interface()
         # One call computes while another reads its examples or writes its result.
         self.device_lock = threading.Lock()
         self._held_out: dict[str, list[Any]] = {}
 
     def setup(self) -> Setup:
-        return Setup(self.task.base, self.task.unit, self.task.shard_sizes)
+        return Setup(self.task.base, self.task.unit, self.task.shard_sizes, self._interface)
 
     def schedule(self, size: int) -> Schedule:
         return self.method.schedule(size)

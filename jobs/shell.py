@@ -1,6 +1,8 @@
 """What every entry point shares: parsing, errors, exit status, and the closing summary."""
 
 import argparse
+import atexit
+import gc
 import json
 import logging
 import os
@@ -44,10 +46,11 @@ def main(configure: Configure, prog: str | None = None) -> NoReturn:
     parser = Parser(prog=prog, description=about(configure))
     configure(parser)
     args = parser.parse_args()
-    from pipelines.cluster import restore_home
+    from pipelines.cluster import collect_rarely, restore_home
     from pipelines.home import redacted
 
     restore_home()
+    collect_rarely()
     for name, value in _QUIET_LIBRARIES.items():
         os.environ.setdefault(name, value)
     log = logging.getLogger("faast")
@@ -67,6 +70,7 @@ def main(configure: Configure, prog: str | None = None) -> NoReturn:
         if not isinstance(error, OSError) and not type(error).__module__.startswith("mlflow"):
             raise
         sys.exit(redacted(f"error: {first_line(error)}"))
+    atexit.register(gc.freeze)  # or Python spends a second on collecting as it ends
     sys.exit(0)
 
 

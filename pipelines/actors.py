@@ -13,7 +13,7 @@ from ray import cloudpickle
 from faast_core.errors import FaastError, Interrupted, KeepsFailing, first_line
 from faast_core.progress import log
 from faast_core.storage import filesystem
-from pipelines.cluster import restore_home
+from pipelines.cluster import collect_rarely, restore_home
 from pipelines.home import redacted
 
 
@@ -57,6 +57,7 @@ class ModelActor:
 
     def __init__(self) -> None:
         restore_home()
+        collect_rarely()
         log.addHandler(logging.StreamHandler())  # Ray keeps it among the node's logs
         log.setLevel(logging.DEBUG)
         self._worker, self._loading = None, threading.Lock()

@@ -1,5 +1,6 @@
 """Join the Ray cluster at hand, or start a private one that talks to this machine alone."""
 
+import gc
 import logging
 import os
 import secrets
@@ -21,6 +22,11 @@ _OBJECT_STORE_BYTES = 2**28  # only receipts pass through it
 def restore_home() -> None:
     """Give a process that a local Ray started the user's own HOME back, and with it the caches."""
     os.environ["HOME"] = os.environ.get(_REAL_HOME, str(Path.home()))
+
+
+def collect_rarely() -> None:
+    """Python's default has the garbage collector take a third of the time of large imports."""
+    gc.set_threshold(200_000, 50, 50)
 
 
 def local_environment(folder: str) -> dict[str, str]:

@@ -10,6 +10,7 @@ from mlflow.models import infer_signature
 
 import faast_core
 from faast_core.layout import STATISTICS
+from faast_core.recipe import Interface
 from faast_core.weights import Weights
 from pipelines.registry import MODEL
 
@@ -19,17 +20,16 @@ _REQUIREMENTS = (
 )
 
 
-def package(weights: Weights, folder: Path) -> None:
+def package(weights: Weights, interface: Interface, folder: Path) -> None:
     """Write `model` and, apart so that inference never downloads them, `statistics`."""
     saved = folder / "weights"
     weights.save(saved)
     (saved / STATISTICS).rename(folder / STATISTICS)
-    predictor = weights.card.recipe.kind.predictor_class()
     installed = {found.name.lower().replace("_", "-") for found in distributions()}
-    needed = [*_REQUIREMENTS, *(name for name in predictor.requirements if name in installed)]
-    example = pd.DataFrame([predictor.example])
-    outputs = pd.DataFrame([predictor.outputs])
-    signature = infer_signature(example, outputs, weights.card.recipe.parameters())
+    needed = [*_REQUIREMENTS, *(name for name in interface.requirements if name in installed)]
+    example = pd.DataFrame([interface.example])
+    outputs = pd.DataFrame([interface.outputs])
+    signature = infer_signature(example, outputs, interface.parameters)
     mlflow.pyfunc.save_model(
         str(folder / MODEL),
         python_model=str(Path(__file__).with_name("served.py")),

@@ -10,7 +10,6 @@ from itertools import count
 from typing import TYPE_CHECKING, Any
 
 import ray
-import ray.data
 from ray import cloudpickle
 
 from faast_core.errors import FaastError, KeepsFailing
@@ -47,10 +46,6 @@ class RayPool:
         hire = partial(_hire, shape, shape.room(nodes()) - shape.workers)
         lender = ray.remote(Lender).options(**self._beside_driver, max_concurrency=_MOST_CALLS)
         self._lender: Any = lender.remote(self._actors, loading, None if workers else hire)
-        context = ray.data.DataContext.get_current()
-        context.enable_progress_bars = context.print_on_execution_start = False
-        context.target_max_block_size = 1  # each result comes at once, as a block of its own
-        logging.getLogger("ray.data").setLevel(logging.ERROR)
 
     def close(self) -> None:
         """Give the actors' CPUs and GPUs back before the job ends."""
@@ -89,13 +84,19 @@ class RayPool:
         if len(calls) < 2:
             yield from ((0, ray.get(self._lender.run.remote(call))) for call in calls)
             return
+        from ray import data  # a job of single shards is spared its start-up
+
+        context = data.DataContext.get_current()
+        context.enable_progress_bars = context.print_on_execution_start = False
+        context.target_max_block_size = 1  # each result comes at once, as a block of its own
+        logging.getLogger("ray.data").setLevel(logging.ERROR)
         rows = [{"number": number, "call": call} for number, call in enumerate(calls)]
         blocks = math.ceil(len(rows) / _CALLS_IN_A_BLOCK)
-        results = ray.data.from_items(rows, override_num_blocks=blocks).map_batches(
+        results = data.from_items(rows, override_num_blocks=blocks).map_batches(
             partial(_relay, lender=self._lender, batch=next(self._batches)),
             batch_size=None,
             batch_format="pyarrow",
-            compute=ray.data.TaskPoolStrategy(size=min(2, blocks)),
+            compute=data.TaskPoolStrategy(size=min(2, blocks)),
             **self._beside_driver,
         )
         batches: Any = results.iter_batches(

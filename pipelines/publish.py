@@ -58,7 +58,7 @@ def publish(
         run.store.client.log_table(run.id, columns, f"tables/{file}.json")
     weights = replace(weights, card=replace(weights.card, metrics=report.metrics))
     run.log_metrics(report.metrics)
-    version = registry.register(run, weights, name)
+    version = registry.register(run, weights, engine.setup.interface, name)
     if replaces and _succeeds(version, replaces):
         report.notes.append(_crown(version))
     elif contest:

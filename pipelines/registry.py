@@ -18,6 +18,7 @@ from faast_core.ledger import Ledger
 from pipelines.tracking import Run, open_store
 
 if TYPE_CHECKING:
+    from faast_core.recipe import Interface
     from faast_core.weights import Weights
 
 CHAMPION = "champion"
@@ -118,7 +119,7 @@ def _downloading(run_id: str, name: str) -> Iterator[tuple[ArtifactRepository, s
             raise FaastError(f"cannot open {name} in {store.name}: {cause}") from error
 
 
-def register(run: Run, weights: "Weights", name: str) -> ModelVersion:
+def register(run: Run, weights: "Weights", interface: "Interface", name: str) -> ModelVersion:
     """Store the weights in the run, load them back, and only then make them a version.
 
     If an earlier attempt at the job came as far, its version stands.
@@ -126,7 +127,7 @@ def register(run: Run, weights: "Weights", name: str) -> ModelVersion:
     if run.earlier and (made := [v for v in all_versions(name) if v.run_id in run.earlier]):
         return made[0]
     try:
-        return _register(run, weights, name)
+        return _register(run, weights, interface, name)
     except Exception:
         # No purge would find files that have no version. But only the answer may have been lost.
         with suppress(MlflowException, OSError):
@@ -135,12 +136,12 @@ def register(run: Run, weights: "Weights", name: str) -> ModelVersion:
         raise
 
 
-def _register(run: Run, weights: "Weights", name: str) -> ModelVersion:
+def _register(run: Run, weights: "Weights", interface: "Interface", name: str) -> ModelVersion:
     from pipelines.packaging import package
 
     client, card = run.store.client, weights.card
     with tempfile.TemporaryDirectory(prefix="faast-") as folder:
-        package(weights, Path(folder))
+        package(weights, interface, Path(folder))
         client.log_artifacts(run.id, folder)
     _download(run.id, statistics=True, name="the new weights")  # checks each file's hash
     with suppress(MlflowException):  # it exists; any other fault comes up again below

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from pipelines.actors import Need
     from pipelines.pool import RayPool
 
+_SMALL_BYTES = 2**16
 _LAYOUT = 2
 """Changes whenever the work that one release leaves would mislead another."""
 
@@ -49,8 +50,9 @@ def ray_engine(
         )
         each = "a GPU" if pool.shape.gpus else f"{pool.shape.cpus} CPU(s)"
         log.info("Loading %s on %d worker(s) with %s each", recipe.model, pool.size, each)
-        # Through `map`, so that Ray Data's own processes start while the model loads.
-        (_, setup), _ = pool.map(_setup, range(2), on_failure=_raise)
+        # Two calls go through Ray Data, whose own processes then start while the model loads.
+        calls = 2 if sum(file.bytes for file in files) > _SMALL_BYTES else 1
+        setup = dict(pool.map(_setup, range(calls), on_failure=_raise))[0]
         identity = _LAYOUT, recipe, setup.base.revision, bool(pool.shape.gpus), files, settings
         key = hashlib.sha256(repr(identity).encode()).hexdigest()[:24]
         work, earlier = afterwards.enter_context(work_folder(root, key, run and run.id))

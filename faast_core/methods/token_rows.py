@@ -7,7 +7,7 @@ from torch import Tensor
 from faast_core.correction import ROW_TOKENS, ROWS
 from faast_core.protocols import Tensors
 
-MOST_ROWS = 8192
+MOST_ROWS = 4096
 """So that neither sums nor weights grow with the vocabulary."""
 _LEAST_MASS = 1.0
 _DAMPING = 100.0

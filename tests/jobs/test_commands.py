@@ -43,7 +43,9 @@ def artifacts(request, home, monkeypatch):
 
 def register(folder, name):
     with tracked("test") as run:
-        return registry.uri_of(registry.register(run, faast_core.load(folder), name))
+        weights = faast_core.load(folder)
+        version = registry.register(run, weights, weights.card.recipe.interface(), name)
+        return registry.uri_of(version)
 
 
 def champion(name):
