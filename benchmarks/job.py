@@ -1,6 +1,7 @@
 """Run a real job in its own processes, and watch their memory."""
 
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -10,6 +11,14 @@ from pathlib import Path
 from typing import Any
 
 import psutil
+
+from pipelines.shape import ALLOCATOR
+
+
+def under_allocator() -> None:
+    """Start this program again with the allocator's settings of a job's workers."""
+    if not ALLOCATOR.items() <= os.environ.items():
+        os.execve(sys.executable, sys.orig_argv, os.environ | ALLOCATOR)
 
 
 def run_job(*arguments: str, watch_memory: bool = False) -> dict[str, Any]:

@@ -51,11 +51,13 @@ class Samples:
     """z."""
     targets: Tensor
     """The token that came next."""
-    mean_rows: Tensor
-    """p_base E."""
 
     def __len__(self) -> int:
         return len(self.keys)
+
+    def part(self, number: int, parts: int) -> "Samples":
+        """One of `parts` interleaved subsets, each of which spans every sample."""
+        return Samples(**{name: v[number % parts :: parts] for name, v in vars(self).items()})
 
 
 class Sampler:
@@ -67,8 +69,8 @@ class Sampler:
 
     def blocks(self, numbers: range) -> Samples:
         blocks = [self._block(number) for number in numbers]
-        joined = {name: torch.cat([block[name] for block in blocks]) for name in blocks[0]}
-        return Samples(**{name: value.to(self._head.device) for name, value in joined.items()})
+        joined = (torch.cat([block[name] for block in blocks]) for name in ("keys", "targets"))
+        return Samples(*(value.to(self._head.device) for value in joined))
 
     def lines(self, number: int) -> list[Line]:
         """A block's samples, to be read again."""
@@ -111,9 +113,13 @@ class Sampler:
             keys.append(head_inputs(self._model, **inputs)[:, 0].float())
             if not keys[-1].isfinite().all():
                 raise FaastError(NON_FINITE)
-            mass = self._head.logits(keys[-1], {}).softmax(-1, dtype=torch.float32).cumsum(-1)
+            mass = (
+                self._head.whole({})
+                .logits(keys[-1], {})
+                .softmax(-1, dtype=torch.float32)
+                .cumsum(-1)
+            )
             drawn = torch.searchsorted(mass, draws[:, t : t + 1] * mass[:, -1:])[:, 0]
             ids[:, t + 1] = torch.where(ids[:, t + 1] < 0, drawn, ids[:, t + 1])
-        z = torch.stack(keys, dim=1).flatten(0, 1)
-        block = Samples(z, ids[:, 1:].flatten(), self._head.expected(z, {}).mean_rows)
+        block = Samples(torch.stack(keys, dim=1).flatten(0, 1), ids[:, 1:].flatten())
         return {name: value.cpu() for name, value in vars(block).items()}

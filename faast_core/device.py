@@ -6,7 +6,7 @@ from typing import TypeVar
 
 import torch
 
-from faast_core.errors import FaastError
+from faast_core.errors import NO_MEMORY, FaastError
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -75,10 +75,7 @@ class Batcher:
                 result = run(batch)
             except torch.OutOfMemoryError:
                 if len(batch) == 1:
-                    raise FaastError(
-                        "the device runs out of memory on a single example. "
-                        "Use a smaller model or a device with more free memory."
-                    ) from None
+                    raise FaastError(NO_MEMORY) from None
                 self.budget = longest * len(batch) // 2
                 continue
             start += len(batch)

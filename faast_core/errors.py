@@ -22,3 +22,7 @@ def first_line(error: BaseException) -> str:
 NON_FINITE = (
     "the model gives non-finite states (NaN or infinity). Check that its weights are intact."
 )
+NO_MEMORY = (
+    "the device runs out of memory on a single example. "
+    "Use a smaller model or a device with more free memory."
+)

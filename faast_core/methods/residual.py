@@ -6,19 +6,20 @@ The key is z, and the value v = E[y] - p E. docs/methods.md has the maths.
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from faast_core.anchor import BLOCK_TOKENS, Samples
-from faast_core.correction import HEAD, ROW_TOKENS, ROWS
-from faast_core.head import Expected
+from faast_core.correction import HEAD, NAMES, ROW_TOKENS, ROWS
 from faast_core.language import TokenStates
 from faast_core.linalg import shrink, standardising_basis, whiten
 from faast_core.methods import search, token_rows
-from faast_core.methods.search import Move, Wanted
+from faast_core.methods.search import Move
 from faast_core.protocols import Example, Plot, Report, Schedule, Solution, Tensors
+from faast_core.shortlist import LIKELY, LIKELY_TOKENS, Shortlist
 from faast_core.sums import Sums
 from faast_core.tasks.language import LanguageTask
 
@@ -35,7 +36,6 @@ _SEARCH_TOKENS = 8192
 @dataclass(frozen=True)
 class _Anchor:
     samples: Samples
-    partitions: Tensor
     moment: Tensor
     mean: Tensor
 
@@ -71,17 +71,21 @@ class Residual:
     def measure(self, states: Iterable[TokenStates], weights: Tensors) -> Sums:
         weights = self._on_device(weights)
 
-        def parts() -> Iterator[Tensors]:
-            for batch in states:
-                z, expected = batch.keys, self._head.expected(batch.keys, weights)
-                wanted = self._next_tokens(z, batch.targets, weights)
-                v = wanted.mean_rows - expected.mean_rows
-                seen = batch.targets.bincount(minlength=self._head.vocabulary)
-                counts = dict.fromkeys(("N", "n", "q", "recent"), torch.tensor(len(z)))
-                yield {"S": z.T @ z, "z": z.sum(0), "H": v.T @ v, "m": (seen + expected.mass) / 2}
-                yield _errors(wanted, expected) | counts
+        def on_chunk(listed: Shortlist, z: Tensor, y: Tensor) -> Tensors:
+            errors = listed.logits(z, weights).softmax(-1).neg_()
+            mass = z.new_zeros(len(self._head.whole({}).tokens))
+            mass[listed.tokens] = -errors.sum(0, dtype=torch.float32)
+            mass = (mass + y.bincount(minlength=len(mass)))[: self._head.vocabulary] / 2
+            errors[torch.arange(len(y)), listed.places(y)] += 1
+            v, gradients = _gradients(listed, z, errors, weights)
+            counts = dict.fromkeys(("N", "n", "q", "recent"), torch.tensor(len(z)))
+            return {"S": z.T @ z, "z": z.sum(0), "H": v.T @ v, "m": mass} | gradients | counts
 
-        return Sums.total(parts())
+        return Sums.total(
+            part
+            for s in states
+            for part in self._head.by_chunk(on_chunk, s.keys, s.targets, weights)
+        )
 
     def fade(self, sums: Sums, decay: float) -> Sums:
         return sums.scaled({"G": decay, "H": decay, "n": decay, "q": decay**2, "recent": 0, "m": 0})
@@ -96,27 +100,27 @@ class Residual:
         anchor, check, now = self._anchor(int(sums["N"])), None, self._on_device(weights)
         mass = sums.get("m", torch.zeros(self._head.vocabulary))
         if anchor:
-            recent = float(sums["recent"])
+            samples, recent = anchor.samples, float(sums["recent"])
             # A small round reads a part of the anchor, another each round, and checks on the next.
-            parts = max(1, int(len(anchor.samples) // max(_ANCHOR_PART, recent / 16)))
+            parts = max(1, int(len(samples) // max(_ANCHOR_PART, recent / 16)))
             turn = int(float(sums["N"]) // max(recent, 1))
-            check = self._base_predictions(anchor, slice((turn + 1) % parts, None, parts), now)
+            check = samples.part(turn + 1, parts)
             if weights:  # otherwise p is p_base, and the anchor's value is zero
-                wanted = self._base_predictions(anchor, slice(turn % parts, None, parts), now)
-                pull = _errors(wanted, self._head.expected(wanted.keys, now))
-                sums += Sums(pull).scaled(_ANCHOR_WEIGHT * recent / len(wanted.keys))
+                sums += self._pull_back(samples.part(turn, parts), now, _ANCHOR_WEIGHT * recent)
         move, report = self._direction(sums, anchor, now)
         row_step = 0.0
         if step is None:
             step, row_step = self._search(move, now, held_out, check, report)
         report.metrics["step"] = step
         matrix = step * (move.left @ move.right.T).cpu() + weights.get(HEAD, 0)
-        solved = weights | {HEAD: matrix.contiguous()}
+        solved = {name: weights[name] for name in NAMES if name in weights}
+        solved[HEAD] = matrix.contiguous()
         if move.rows is not None:
             solved[ROWS] = weights[ROWS] + row_step * move.rows.cpu()
             report.metrics |= {"row_step": row_step, "rows": len(move.rows)}
         kept = Sums({name: value for name, value in sums.items() if name != "g"})
         ahead = token_rows.widened(solved, mass, self._head.width)
+        ahead[LIKELY] = mass.argsort(descending=True, stable=True)[:LIKELY_TOKENS].clone()
         return Solution(solved, kept, step, report, ahead)
 
     def _on_device(self, weights: Tensors) -> Tensors:
@@ -129,19 +133,19 @@ class Residual:
         blocks = 1 if size < _LARGE_ANCHOR_FROM else 16384 // BLOCK_TOKENS
         if blocks not in self._anchors:
             samples = self._sampler.blocks(range(1, 1 + blocks))
-            z, partitions = samples.keys.double(), self._head.log_partitions(samples.keys)
-            self._anchors[blocks] = _Anchor(samples, partitions, z.T @ z / len(z), z.mean(0))
+            z = samples.keys.double()
+            self._anchors[blocks] = _Anchor(samples, z.T @ z / len(z), z.mean(0))
         return self._anchors[blocks]
 
-    def _next_tokens(self, z: Tensor, targets: Tensor, weights: Tensors) -> Wanted:
-        own = (targets[:, None] == weights[ROW_TOKENS]).float() if ROWS in weights else None
-        return Wanted(z, self._head.rows(targets), own)
+    def _pull_back(self, anchor: Samples, weights: Tensors, tokens: float) -> Sums:
+        """The anchor's share of G and g, with the error p_base - p, counted as `tokens` tokens."""
 
-    def _base_predictions(self, anchor: _Anchor, part: slice, weights: Tensors) -> Wanted:
-        z, own = anchor.samples.keys[part], None
-        if ROWS in weights:
-            own = self._head.base_probabilities(z, anchor.partitions[part], weights[ROW_TOKENS])
-        return Wanted(z, anchor.samples.mean_rows[part], own)
+        def on_chunk(listed: Shortlist, z: Tensor, _: Tensor) -> Tensors:
+            errors = listed.logits(z, {}).softmax(-1) - listed.logits(z, weights).softmax(-1)
+            return _gradients(listed, z, errors, weights)[1]
+
+        parts = self._head.by_chunk(on_chunk, anchor.keys, anchor.targets, weights)
+        return Sums.total(parts).scaled(tokens / len(anchor))
 
     def _direction(
         self, sums: Sums, anchor: _Anchor | None, weights: Tensors
@@ -171,25 +175,38 @@ class Residual:
         move: Move,
         weights: Tensors,
         held_out: Sequence[TokenStates],
-        anchor: Wanted | None,
+        anchor: Samples | None,
         report: Report,
     ) -> tuple[float, float]:
         """The steps with the least held-out loss + a quarter of the anchor's loss."""
+
+        def on_text(listed: Shortlist, z: Tensor, y: Tensor) -> Tensor:
+            wanted = z.new_zeros(len(z), len(listed.tokens))
+            wanted[torch.arange(len(y)), listed.places(y)] = 1
+            return search.losses(listed, z, wanted, weights, move)
+
+        def on_anchor(listed: Shortlist, z: Tensor, _: Tensor) -> Tensor:
+            wanted = listed.logits(z, {}).softmax(-1, dtype=torch.float32)
+            return search.losses(listed, z, wanted, weights, move)
+
+        def mean(run: Any, z: Tensor, y: Tensor) -> np.ndarray:
+            parts = list(self._head.by_chunk(run, z, y, weights))
+            return (torch.stack(parts).sum(0) / len(z)).cpu().numpy()
+
         targets = torch.cat([states.targets for states in held_out])
         stride = math.ceil(len(targets) / _SEARCH_TOKENS)
-        keys, targets = torch.cat([states.keys for states in held_out])[::stride], targets[::stride]
-        own = search.losses(self._head, weights, move, self._next_tokens(keys, targets, weights))
-        own -= self._head.bias(targets).mean().item()
-        harm = search.losses(self._head, weights, move, anchor) if anchor else 0
+        own = mean(on_text, torch.cat([s.keys for s in held_out])[::stride], targets[::stride])
+        harm = mean(on_anchor, anchor.keys, anchor.targets) if anchor else 0
         steps = search.least(own + _ANCHOR_WEIGHT * harm)
         report.metrics["held_out_loss_before"] = float(own[0, 0])
         report.metrics["held_out_loss"] = search.at(own, *steps)
         return steps
 
 
-def _errors(wanted: Wanted, expected: Expected) -> Tensors:
-    """G and, if there are token rows, g."""
-    errors = {"G": wanted.keys.T @ (wanted.mean_rows - expected.mean_rows)}
-    if wanted.on_rows is not None:
-        errors["g"] = (wanted.on_rows - expected.on_rows).T @ wanted.keys
-    return errors
+def _gradients(
+    listed: Shortlist, z: Tensor, errors: Tensor, weights: Tensors
+) -> tuple[Tensor, Tensors]:
+    """The values v, and G and g, from each position's wanted distribution less its prediction."""
+    v = (errors @ listed.rows).float()
+    rows = {"g": errors[:, listed.with_rows].float().T @ z} if ROWS in weights else {}
+    return v, {"G": z.T @ v} | rows

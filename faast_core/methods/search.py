@@ -7,9 +7,8 @@ import torch
 from scipy.interpolate import RectBivariateSpline
 from torch import Tensor
 
-from faast_core.correction import ROW_TOKENS, ROWS, adapted
-from faast_core.head import Head
 from faast_core.protocols import Tensors
+from faast_core.shortlist import Shortlist
 
 _STEPS = np.array([0.0, 0.1, 0.25, 0.5, 1.0])
 _ROW_STEPS = np.array([0.0, 0.06, 0.15, 0.3, 0.6])
@@ -25,33 +24,26 @@ class Move:
     rows: Tensor | None
 
 
-@dataclass(frozen=True)
-class Wanted:
-    """For each position, the distribution that it should predict: one token, or the base's."""
+def losses(listed: Shortlist, z: Tensor, wanted: Tensor, weights: Tensors, move: Move) -> Tensor:
+    """The summed cross-entropy against the distributions `wanted`, at each pair of steps.
 
-    keys: Tensor
-    mean_rows: Tensor
-    """That distribution times E."""
-    on_rows: Tensor | None
-    """Its values at the tokens that have rows."""
-
-
-def losses(head: Head, weights: Tensors, move: Move, wanted: Wanted) -> np.ndarray:
-    """The mean cross-entropy at each pair of steps, less the share of the head's bias."""
-    z = wanted.keys
-
-    def mean(products: Tensor) -> float:
-        return products.double().sum().item() / len(z)
-
-    gain = mean(adapted(z, weights) * wanted.mean_rows)
-    gain += mean(z @ move.left * (wanted.mean_rows @ move.right)) * _STEPS[:, None]
-    if move.rows is not None and wanted.on_rows is not None:
-        keys = head.scale * wanted.on_rows.T @ z
-        gain = gain + mean(keys * weights[ROWS]) + mean(keys * move.rows) * _ROW_STEPS
-    return np.broadcast_to(_log_partitions(head, weights, move, z) - gain, _GRID).copy()
-
-
-_GRID = len(_STEPS), len(_ROW_STEPS)
+    Logits are linear in both, so one product with the head, and two thin ones, serve all. The
+    rows' step moves few logits, and the others are summed once for all its sizes.
+    """
+    logits, thin = listed.logits(z, weights).float(), listed.rows @ move.right.to(listed.rows)
+    shifts = ((z @ move.left).to(thin) @ thin.T).float()
+    steps, row_steps = (torch.from_numpy(s).to(z.device) for s in (_STEPS, _ROW_STEPS))
+    gains = _dot(wanted, logits) + _dot(wanted, shifts) * steps[:, None]
+    if move.rows is None:
+        partitions = _along(logits, shifts, _STEPS).double().sum(1, keepdim=True)
+        return (partitions - gains).expand(-1, len(row_steps))
+    pushes, own = listed.scale * z @ move.rows.T, listed.with_rows
+    inner = [
+        _along(logits[:, own].add(shifts[:, own], alpha=s), pushes, _ROW_STEPS) for s in _STEPS
+    ]
+    logits[:, own] = -1e30
+    partitions = torch.logaddexp(_along(logits, shifts, _STEPS)[:, None], torch.stack(inner))
+    return partitions.double().sum(2) - gains - _dot(wanted[:, own], pushes) * row_steps
 
 
 def least(total: np.ndarray) -> tuple[float, float]:
@@ -66,33 +58,13 @@ def at(losses: np.ndarray, step: float, row_step: float) -> float:
     return float(RectBivariateSpline(_STEPS, _ROW_STEPS, losses)(step, row_step)[0, 0])
 
 
-def _log_partitions(head: Head, weights: Tensors, move: Move, z: Tensor) -> np.ndarray:
-    """The mean of logsumexp(logits) at each pair of steps.
-
-    Logits are linear in both, so one head product, and two thin ones, serve all. The rows' step
-    moves few logits, and the others are summed once for all its sizes.
-    """
-    tokens = weights.get(ROW_TOKENS)
-    thin = head.projected(move.right)
-    cached = max(1, _LOGITS_IN_CACHE[z.device.type] // len(thin))
-
-    def on_chunk(part: Tensor) -> Tensor:
-        logits = head.logits(part, weights).float()
-        shifts = (part @ move.left).to(thin.dtype) @ thin.T
-        if tokens is None or move.rows is None:
-            return _along(logits, shifts, _STEPS, cached).double().sum(1, keepdim=True)
-        own, own_shifts = logits[:, tokens], shifts[:, tokens]
-        rest = _along(logits.index_fill_(1, tokens, -1e30), shifts, _STEPS, cached)
-        pushes = head.scale * part @ move.rows.T
-        inner = [_along(own.add(own_shifts, alpha=s), pushes, _ROW_STEPS, cached) for s in _STEPS]
-        return torch.logaddexp(rest[:, None], torch.stack(inner)).double().sum(2)
-
-    return (torch.stack(head.by_chunk(on_chunk, z)).sum(0) / len(z)).cpu().numpy()
+def _dot(a: Tensor, b: Tensor) -> Tensor:
+    return torch.linalg.vecdot(a, b).double().sum()
 
 
-def _along(logits: Tensor, shifts: Tensor, steps: np.ndarray, at_once: int) -> Tensor:
+def _along(logits: Tensor, shifts: Tensor, steps: np.ndarray) -> Tensor:
     """logsumexp(logits + step shifts), (steps, positions)."""
-    parts = []
+    parts, at_once = [], max(1, _LOGITS_IN_CACHE[logits.device.type] // logits.shape[1])
     for start, shift in zip(logits.split(at_once), shifts.split(at_once), strict=True):
         moved = (start.add(shift, alpha=step) for step in steps)
         # log_softmax is one fused kernel; logsumexp is four.

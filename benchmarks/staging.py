@@ -1,0 +1,35 @@
+"""Tokens a second of one core for all that comes before learning: unpack, split, tokenise, store."""
+
+import argparse
+import os
+import tempfile
+import time
+from pathlib import Path
+
+import torch
+
+from faast_core import parts, staging
+from faast_core.catalog import KINDS
+from faast_core.recipe import Recipe
+from faast_core.storage import Folder
+from pipelines.inputs import Inputs
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", required=True)
+    parser.add_argument("--model")
+    args = parser.parse_args()
+    os.environ["RAYON_NUM_THREADS"] = "1"
+    task, _ = Recipe.of("text", model=args.model).build(torch.device("cpu"))
+    files, tokens = Inputs(data=args.data).splits(KINDS["text"]).train, 0
+    with tempfile.TemporaryDirectory() as folder:
+        work, started = Folder(Path(folder)), time.perf_counter()
+        copies = [p for i, file in enumerate(files) for p in parts.reshard(file, str(i), work)]
+        for i, part in enumerate(copies):
+            tokens += staging.size_of(staging.stage(task, staging.Piece(i, {0: part}, None), work))
+        print(f"{tokens:,} tokens, {tokens / (time.perf_counter() - started):,.0f} a second")
+
+
+if __name__ == "__main__":
+    main()
