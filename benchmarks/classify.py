@@ -1,20 +1,16 @@
 """A `classify` job's examples a second against the bare encoder's and sentence-transformers'."""
 
 import argparse
-import os
-import subprocess
-import sys
 import time
 from itertools import chain
 
 import torch
 
-from benchmarks.job import run_job
+from benchmarks.job import run_job, under_allocator
 from faast_core.catalog import KINDS
 from faast_core.device import default_device, fast_dtype
 from faast_core.models import load_model, load_tokenizer
 from pipelines.inputs import Inputs
-from pipelines.shape import ALLOCATOR
 
 _KIND = KINDS["labelled-texts"]
 _BATCH_TOKENS = {"cpu": (512, 1024, 4096), "cuda": (16_384, 65_536, 262_144)}
@@ -58,24 +54,19 @@ def _bare(name: str, texts: list[str], most: int) -> float:
 
 
 def main() -> None:
+    under_allocator()
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", required=True)
     parser.add_argument("--model", default=_KIND.model)
-    parser.add_argument("--bare", type=int, help=argparse.SUPPRESS)
     args = parser.parse_args()
     files = Inputs(data=args.data).splits(_KIND).train
     records = list(chain.from_iterable(file.records() for file in files))
     texts, labels = [r["text"] for r in records], [r["label"] for r in records]
-    if args.bare:
-        print(_bare(args.model, texts, args.bare))
-        return
     options = f"--data={args.data}", f"--model={args.model}"
     job = run_job("classify", *options, "--max-test-examples=32")
     ours = job["metrics"]["learn_examples_per_second"]
     peer, most = _peer(args.model, texts, labels)
-    # In a process of its own, to have the allocator settings that a job's workers have.
-    command = [sys.executable, "-m", "benchmarks.classify", *options, f"--bare={most}"]
-    bare = float(subprocess.check_output(command, env=os.environ | ALLOCATOR).split()[-1])
+    bare = _bare(args.model, texts, most)
     print(f"Examples a second, on {len(texts):,}: FAAST {ours:.1f}")
     print(f"bare encoder {bare:.1f}, ratio {ours / bare:.2f}")
     print(f"sentence-transformers and scikit-learn {peer:.1f}, ratio {ours / peer:.2f}")

@@ -1,4 +1,4 @@
-"""Run a real job in its own processes, and watch their memory."""
+"""What the benchmarks share: real jobs in their own processes, and tables."""
 
 import json
 import os
@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
 import psutil
 
 from pipelines.shape import ALLOCATOR
@@ -33,6 +34,10 @@ def run_job(*arguments: str, watch_memory: bool = False) -> dict[str, Any]:
         if job.returncode:
             sys.exit(job.returncode)
         return json.loads(output.read_text()) | {"peak_bytes": peak}
+
+
+def print_table(rows: dict[str, dict[str, float]]) -> None:
+    print(pd.DataFrame.from_dict(rows, "index").to_string(float_format="{:.4g}".format), flush=True)
 
 
 def _summed_pss(pid: int) -> int:

@@ -1,16 +1,16 @@
 """A `text` job's `learn_tokens_per_second` against PEFT LoRA's, on the same data and cores."""
 
 import argparse
-import os
-import subprocess
-import sys
 
-from benchmarks.job import run_job
+from benchmarks.contenders import Contest, train, windows, with_lora
+from benchmarks.job import run_job, under_allocator
 from faast_core.catalog import KINDS
-from pipelines.shape import ALLOCATOR
+
+_WARM_UP_WINDOWS = 2
 
 
 def main() -> None:
+    under_allocator()
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", required=True)
     parser.add_argument("--model", default=KINDS["text"].model)
@@ -19,10 +19,12 @@ def main() -> None:
     options = f"--data={args.data}", f"--model={args.model}", "--max-test-tokens=1024"
     metrics = run_job("text", *options, *job_options)["metrics"]
     ours, tokens = metrics["learn_tokens_per_second"], int(metrics["tokens"])
-    timed = args.lora_tokens or tokens
-    command = [sys.executable, "-m", "benchmarks.lora", args.model, args.data, str(timed)]
-    lora = float(subprocess.check_output(command, env=os.environ | ALLOCATOR).split()[-1])
-    print(f"FAAST {ours:,.0f} tokens a second on {tokens:,}; LoRA {lora:,.0f} on {timed:,}")
+    contest = Contest(args.model, args.data, args.lora_tokens or tokens)
+    rows = windows(task := contest.task(), contest.splits.train, contest.tokens)
+    model = with_lora(task.language.model)
+    train(model, rows[:_WARM_UP_WINDOWS], 2e-4)
+    lora = rows.numel() / train(model, rows, 2e-4)
+    print(f"FAAST {ours:,.0f} tokens a second on {tokens:,}; LoRA {lora:,.0f} on {rows.numel():,}")
     print(f"ratio: {ours / lora:.2f}")
 
 

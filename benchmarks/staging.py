@@ -1,4 +1,4 @@
-"""Tokens a second of one core for all that comes before learning: unpack, split, tokenise, store."""
+"""One core's tokens a second for all that comes before learning: unpack, split and tokenise."""
 
 import argparse
 import os

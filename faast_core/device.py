@@ -1,5 +1,7 @@
 """Where a frozen model runs, in what precision, and on how much at once."""
 
+import resource
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
@@ -24,6 +26,14 @@ def fast_dtype(device: torch.device) -> torch.dtype:
         flags = torch.cpu.get_capabilities()
         native = flags.get("amx_bf16") or flags.get("avx512_bf16")
     return torch.bfloat16 if native else torch.float32
+
+
+def peak_bytes() -> int:
+    """The most memory that this process has held: on its GPU, if it uses one."""
+    if torch.cuda.is_initialized():
+        return torch.cuda.max_memory_allocated()
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
 
 
 def on_each_core(run: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:

@@ -72,6 +72,8 @@ def run_rounds(
     was_exact = parent is None or parent.card.exact
     # Sums that are the frozen model's alone stay so for one more round, solved from the start.
     fresh = not schedule.adaptive or (one_round and was_exact)
+    if not fresh:  # nothing is exact here, and the step was searched without them
+        plan = replace(plan, joining=plan.joining.slice(0, 0))
     whole = schedule.decay == 1 or (one_round and parent is None)
     write_state(engine.work, "rounds/0", old.sums, parent.tensors if parent and not fresh else {})
     engine.pool.call(Worker.warm_up, size + old.ledger.size)

@@ -1,14 +1,11 @@
 """What a text job would take, from a look at a few files and a few seconds of the model."""
 
 import math
-import resource
-import sys
 import time
 from dataclasses import dataclass, replace
 from typing import Any
 
-import torch
-
+from faast_core.device import peak_bytes
 from faast_core.errors import FaastError
 from faast_core.plan import round_count, shard_ends
 from faast_core.protocols import Example, Record
@@ -65,15 +62,10 @@ def forecast(job: Job) -> dict[str, Any]:
         "workers": pool.size,
         "tokens_per_second_each": round(rate),
         "worker_gigabytes": round(memory / 1e9, 2),
-        "driver_gigabytes": round((_peak_bytes() + _INDEX_COPIES * row_bytes * windows) / 1e9, 2),
+        "driver_gigabytes": round((peak_bytes() + _INDEX_COPIES * row_bytes * windows) / 1e9, 2),
         "work_gigabytes": round(4 * tokens / 1e9, 2),
         "learning_seconds": round(tokens * (1 / rate + reading) / min(pool.size, shards)),
     }
-
-
-def _peak_bytes() -> int:
-    unit = 1 if sys.platform == "darwin" else 1024
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
 
 
 # The rest runs on a worker.
@@ -107,6 +99,5 @@ def _time(worker: Worker, examples: list[Example]) -> tuple[float, int]:
         seconds = time.perf_counter() - started
         rate = max(rate, sum(example["size"] for example in part) / seconds)
         if seconds > _SECONDS / 2 or count >= len(examples):
-            on_gpu = torch.cuda.is_initialized()
-            return rate, torch.cuda.max_memory_allocated() if on_gpu else _peak_bytes()
+            return rate, peak_bytes()
         count *= 2

@@ -54,7 +54,7 @@ def tracking_server(folder, port):
         *(f"--backend-store-uri=sqlite:///{folder}/db", f"--artifacts-destination={folder}/files"),
     ]
     environment = os.environ | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
-    with running(command, port, env=environment, cwd=folder):
+    with running(command, port, env=environment, cwd=folder, stdout=subprocess.DEVNULL):
         yield f"http://127.0.0.1:{port}"
 
 

@@ -1,10 +1,12 @@
 """A Ray cluster of several nodes on this machine, in a process of its own."""
 
 import os
+import re
 import secrets
 import subprocess
 import sys
 import tempfile
+from collections import Counter
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -18,7 +20,7 @@ class Nodes:
     """A head with no CPU to give, and workers of one CPU each."""
 
     def __init__(self, process, environment, folder):
-        self._process, self._folder = process, Path(folder)
+        self._process, self._folder, self._logs = process, Path(folder), {}
         self.environment = environment | {"RAY_ADDRESS": self._ask("address")}
 
     def add(self):
@@ -37,10 +39,11 @@ class Nodes:
         return [process for process in family if _is_actor(process)]
 
     def measured(self):
-        """By actor, the shards that it has measured since the cluster began."""
-        logs = self._folder.glob("session_latest/logs/worker-*.err")
-        lines = {log.name: log.read_text().splitlines() for log in logs}
-        return {name: [s for s in own if s.startswith("Measured")] for name, own in lines.items()}
+        """How often each shard was measured since the cluster began, by the actors' own logs."""
+        for log in self._folder.glob("session_latest/logs/**/worker-*.err"):
+            with suppress(FileNotFoundError):  # Ray moves a dead worker's log
+                self._logs[log.name] = log.read_text()
+        return Counter(re.findall(r"^Measured (.*)\n", "".join(self._logs.values()), re.MULTILINE))
 
     def _ask(self, line):
         print(line, file=self._process.stdin, flush=True)

@@ -53,20 +53,13 @@ class Site:
     @contextmanager
     def counting(self):
         """Gives, afterwards, how often each shard was measured."""
-
-        def count():
-            return Counter(line for own in self.nodes.measured().values() for line in own)
-
-        before, counts = count(), Counter()
+        before, counts = self.nodes.measured(), Counter()
         yield counts
-        counts.update(count() - before)
-
-    def shards_done(self):
-        return sum(map(len, self.nodes.measured().values()))
+        counts.update(self.nodes.measured() - before)
 
     def await_shards(self, job, count):
-        target = self.shards_done() + count
-        wait_for(lambda: job.poll() is not None or self.shards_done() >= target)
+        target = self.nodes.measured().total() + count
+        wait_for(lambda: job.poll() is not None or self.nodes.measured().total() >= target)
 
 
 @pytest.fixture(scope="module")
@@ -112,8 +105,9 @@ def check_as_calm(site, calm, name, result, counts, repeats):
     client = mlflow.MlflowClient(uri := site.environment["MLFLOW_TRACKING_URI"], uri)
     assert len(client.search_model_versions(f"name = '{name}'")) == 1
     assert counts.keys() <= calm[2].keys()
-    assert counts.total() - len(calm[2]) <= repeats
-    print(f"{name}: {counts.total() - len(calm[2])} of {len(calm[2])} shards measured again")
+    assert len(calm[2]) - len(counts) <= repeats  # written, and killed before it could say so
+    assert counts.total() - len(counts) <= repeats
+    print(f"{name}: {counts.total() - len(counts)} of {len(calm[2])} shards measured twice")
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("FAAST_KILLS", len(VICTIMS)))))

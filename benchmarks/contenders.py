@@ -1,0 +1,198 @@
+"""Ways to adapt a causal language model. Each gets the same windows, and gives a stock model."""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, partial
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import torch
+from peft import LoraConfig, get_peft_model
+from torch import Tensor, nn
+
+from faast_core.catalog import KINDS
+from faast_core.device import default_device
+from faast_core.engine import local_engine
+from faast_core.head import linear_head
+from faast_core.learning import Settings, run_rounds
+from faast_core.recipe import Recipe
+from faast_core.selection import Splits, select
+from faast_core.worker import LocalPool
+from pipelines.inputs import Inputs
+
+_TRIAL_CHECK_WINDOWS = 4
+_NEIGHBOURS = 1024
+
+
+@dataclass(frozen=True)
+class Contest:
+    model: str
+    data: str
+    tokens: int | None
+    trial_tokens: int = 32768
+    rates: tuple[float, ...] = (3e-4, 1e-3, 3e-3)
+    """LoRA's learning rates to try. The head's are a tenth of them."""
+
+    @cached_property
+    def splits(self) -> Splits:
+        return Inputs(data=self.data).splits(KINDS["text"])
+
+    def task(self) -> Any:
+        """With the precision, attention kernel and fused activation of a job's model."""
+        return Recipe.of("text", model=self.model).build(default_device())[0]
+
+
+@dataclass(frozen=True)
+class Adapted:
+    model: Any
+    seconds: float = 0.0
+    """Of learning, with the settings that were chosen."""
+    tuning_seconds: float = 0.0
+    stored_bytes: int = 0
+
+
+def windows(task: Any, files: Any, tokens: int | None) -> Tensor:
+    """The first full windows, (count, length), as a job cuts them."""
+    found = []
+    for example in chain.from_iterable(task.prepare(file.records()) for file in files):
+        if tokens and len(found) * task.window >= tokens:
+            break
+        if example["size"] == task.window:
+            found.append(np.frombuffer(example["ids"], np.int32))
+    return torch.tensor(np.stack(found), dtype=torch.long, device=default_device())
+
+
+@torch.no_grad()
+def perplexity(model: Any, rows: Tensor) -> float:
+    losses = [float(model(row, labels=row, use_cache=False).loss) for row in rows.split(1)]
+    return math.exp(np.mean(losses))
+
+
+def base(contest: Contest) -> Adapted:
+    return Adapted(contest.task().language.model)
+
+
+def faast(method: str, contest: Contest) -> Adapted:
+    pool = LocalPool(recipe := Recipe.of("text", method, contest.model))
+    with local_engine(recipe, pool) as engine:
+        data = select(engine, Splits(train=contest.splits.train), limit=contest.tokens)
+        learned = run_rounds(engine, data, Settings())
+    language = pool.call(lambda worker: worker.task.language)
+    language.head.centre(language.model)
+    learned.weights.attach(language.model)
+    stored = sum(tensor.nbytes for tensor in learned.weights.tensors.values())
+    return Adapted(language.model, learned.seconds, 0, stored)
+
+
+def with_lora(model: Any) -> Any:
+    # The model stays in eval mode: dropout would only slow the peer down.
+    config = LoraConfig(r=16, lora_alpha=32, target_modules="all-linear", task_type="CAUSAL_LM")
+    return get_peft_model(model, config)
+
+
+def with_free_head(model: Any) -> Any:
+    """Only the head learns, so no gradient passes through the layers."""
+    head = linear_head(model)
+    head.weight = nn.Parameter(head.weight.detach().clone())
+    return model
+
+
+def train(model: Any, rows: Tensor, rate: float) -> float:
+    """One shuffled epoch of AdamW, whose rate falls to 0. Returns the seconds."""
+    order = torch.randperm(len(rows), generator=torch.Generator().manual_seed(0))
+    batches = rows[order].split(8 if rows.is_cuda else 1)
+    optimiser = torch.optim.AdamW([p for p in model.parameters() if p.requires_grad], rate)
+    schedule = torch.optim.lr_scheduler.LinearLR(optimiser, 1, 0, len(batches))
+    started = time.perf_counter()
+    for ids in batches:
+        loss = model(input_ids=ids, labels=ids, use_cache=False).loss
+        loss.backward()
+        optimiser.step()
+        schedule.step()
+        optimiser.zero_grad()
+        loss.item()  # waits for a GPU
+    return time.perf_counter() - started
+
+
+def trained(prepare: Callable[[Any], Any], factor: float, contest: Contest) -> Adapted:
+    rows = windows(contest.task(), contest.splits.train, contest.tokens)
+    check, rest = rows[:_TRIAL_CHECK_WINDOWS], rows[_TRIAL_CHECK_WINDOWS:]
+    tuning, scores = 0.0, dict.fromkeys(contest.rates, 0.0)
+    for rate in contest.rates if len(contest.rates) > 1 else ():
+        model = prepare(contest.task().language.model)
+        trial = rest[: contest.trial_tokens // rows.shape[1] - len(check)]
+        tuning += train(model, trial, factor * rate)
+        scores[rate] = perplexity(model, check)
+    model = prepare(contest.task().language.model)
+    print(f"learning rate {(rate := factor * min(scores, key=scores.__getitem__)):g}")
+    seconds = train(model, rows, rate)
+    stored = sum(p.nbytes for p in model.parameters() if p.requires_grad)
+    merged = model.merge_and_unload() if hasattr(model, "merge_and_unload") else model
+    return Adapted(merged.requires_grad_(False), seconds, tuning, stored)
+
+
+@torch.no_grad()
+def knn_lm(contest: Contest) -> Adapted:
+    """Exact search over the inputs of the last feed-forward layer, as in Khandelwal et al."""
+    task, seen = contest.task(), {}
+    model, rows = task.language.model, windows(task, contest.splits.train, contest.tokens)
+    last = [module for name, module in model.named_modules() if name.endswith(".mlp")][-1]
+    last.register_forward_pre_hook(lambda _, args: seen.update(keys=args[0].float()))
+
+    def keys_of(row: Tensor) -> Tensor:
+        model.base_model(row[None], use_cache=False)
+        return seen["keys"][0, :-1]
+
+    started = time.perf_counter()
+    keys, values = torch.cat([keys_of(row) for row in rows]), rows[:, 1:].flatten()
+    stored, held = time.perf_counter(), _TRIAL_CHECK_WINDOWS * (rows.shape[1] - 1)
+
+    def nearest(queries: Tensor, first: int = 0) -> tuple[Tensor, Tensor]:
+        count = min(_NEIGHBOURS, len(keys) - first)
+        found = torch.cdist(queries, keys[first:]).square_().topk(count, largest=False)
+        return found.values, values[first:][found.indices]
+
+    # The temperature and the share are chosen on the first windows, against the other keys.
+    distances, tokens = map(
+        torch.cat, zip(*(nearest(q, held) for q in keys[:held].split(256)), strict=True)
+    )
+    own = torch.cat(
+        [
+            model(row[None]).logits[0, :-1].float().softmax(-1).gather(1, row[1:, None])[:, 0]
+            for row in rows[:_TRIAL_CHECK_WINDOWS]
+        ]
+    )
+
+    def loss(temperature: float, share: float) -> float:
+        hits = ((-distances / temperature).softmax(1) * (tokens == values[:held, None])).sum(1)
+        return -float(own.lerp(hits, share).log().mean())
+
+    grid = [
+        (float(distances.std(1).mean()) / 2**i, s)
+        for i in range(-1, 5)
+        for s in (0.02, 0.05, 0.1, 0.2, 0.3)
+    ]
+    temperature, share = min(grid, key=lambda pair: loss(*pair))
+
+    def mix(_: nn.Module, __: Any, logits: Tensor) -> Tensor:
+        distances, tokens = nearest(seen["keys"][:, -logits.shape[1] :].flatten(0, 1))
+        p = (1 - share) * logits.flatten(0, 1).float().softmax(1)
+        p.scatter_add_(1, tokens, share * (-distances / temperature).softmax(1))
+        return p.log_().view(logits.shape)
+
+    linear_head(model).register_forward_hook(mix)
+    tuning = time.perf_counter() - stored
+    return Adapted(model, stored - started, tuning, keys.nbytes + values.nbytes)
+
+
+CONTENDERS: dict[str, Callable[[Contest], Adapted]] = {
+    "base": base,
+    "paper": partial(faast, "paper"),
+    "residual": partial(faast, "residual"),
+    "head": partial(trained, with_free_head, 0.1),
+    "lora": partial(trained, with_lora, 1.0),
+    "knn": knn_lm,
+}
