@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any, TypeVar
 
 import numpy as np
@@ -12,7 +13,7 @@ from torch import Tensor
 from faast_core import streams
 from faast_core.anchor import Sampler
 from faast_core.base import Base
-from faast_core.device import Batcher, fast_dtype
+from faast_core.device import Batcher, fast_dtype, on_each_core
 from faast_core.errors import NON_FINITE, FaastError
 from faast_core.head import Head, head_inputs
 from faast_core.models import fuse_activations, load_language_model, load_tokenizer
@@ -23,6 +24,7 @@ Result = TypeVar("Result")
 LINES_AT_ONCE = 1024
 """An encoder's output is held for this many lines."""
 _BATCH_TOKENS = {"cpu": 1024, "cuda": 32768}
+_TOKENS_FOR_A_CORE = 16384
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,21 @@ class LanguageModel:
         for start in range(0, len(lines), LINES_AT_ONCE):
             part = with_sources(self.model, lines[start : start + LINES_AT_ONCE], self.batcher)
             yield from self.batcher.map(on_batch, part, lambda line: len(line.ids))
+
+    def encode(self, lines: Sequence[Line]) -> Iterator[TokenStates]:
+        """The base model's states. On a CPU, each core takes lines of its own."""
+        cores = torch.get_num_threads() if self.head.device.type == "cpu" else 1
+        if cores == 1:
+            yield from self.map(self.states, lines)
+            return
+        ordered = sorted(lines, key=lambda line: len(line.ids))
+        longest = max((len(line.ids) for line in lines), default=1)
+        at_once = cores * max(1, _TOKENS_FOR_A_CORE // longest)
+        for wave in (ordered[i : i + at_once] for i in range(0, len(lines), at_once)):
+            even = len(wave) - len(wave) % cores
+            shares = [wave[i:even:cores] for i in range(cores)]
+            yield from chain(*on_each_core(lambda own: list(self.map(self.states, own)), shares))
+            yield from self.map(self.states, wave[even:])
 
     def states(self, batch: Batch, weights: Tensors | None = None) -> TokenStates:
         """The head's input at the counted positions, under the memories among `weights`."""

@@ -6,7 +6,7 @@ from typing import Any
 
 from faast_core.errors import FaastError, first_line
 
-FORMAT = 1
+FORMAT = 2
 CARD = "faast.json"
 WEIGHTS = "weights.safetensors"
 STATISTICS = "statistics"

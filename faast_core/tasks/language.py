@@ -26,7 +26,7 @@ class LanguageTask(ABC):
     def lines(self, examples: Sequence[Example]) -> list[Line]: ...
 
     def encode(self, examples: Sequence[Example]) -> Iterator[TokenStates]:
-        return self.language.map(self.language.states, self.lines(examples))
+        return self.language.encode(self.lines(examples))
 
     def score(self, examples: Sequence[Example], candidates: Sequence[Tensors]) -> list[pa.Table]:
         losses, positions = self._losses(self.lines(examples), candidates)

@@ -5,6 +5,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from faast_core.correction import blend, change
 from faast_core.device import Batcher, on_each_core
 from faast_core.linalg import shrink, standardising_basis
 from faast_core.recipe import Recipe
@@ -44,6 +45,74 @@ def test_g_is_minus_the_gradient_of_the_loss(built, tiny_model):
     assert tiny.distance(sums["G"], -matrix.grad) < 1e-4
     assert tiny.distance(sums["S"], z.double().T @ z.double()) < 1e-6
     assert sums["N"] == len(y)
+
+
+def test_g_of_the_rows_is_minus_their_gradient(built, tiny_model):
+    task, method = built
+    batches, tokens = states(task, tiny.text(0, 3000)), torch.tensor([300, 7, 41])
+    (z, y), rows = joined(batches), (0.1 * torch.randn(3, 32)).requires_grad_()
+    logits = tiny.load(tiny_model).lm_head(z).index_add(1, tokens, z @ rows.T)
+    F.cross_entropy(logits, y, reduction="sum").backward()
+    weights = {"head": torch.zeros(32, 32), "rows": rows.detach(), "row_tokens": tokens}
+    sums = method.measure(batches, weights)
+    assert tiny.distance(sums["g"], -rows.grad) < 1e-4
+    mass = (y.bincount(minlength=500) + logits.detach().softmax(1).sum(0)) / 2
+    assert tiny.distance(sums["m"], mass) < 1e-4
+
+
+def test_both_steps_are_where_a_grid_finds_the_least_loss(built, tiny_model):
+    task, method = built
+    held_out = states(task, tiny.text(1, 5000))
+    first = method.solve(method.measure(states(task, tiny.text(0)), {}), {}, held_out)
+    before = first.weights | first.ahead
+    sums = method.fade(first.sums, 0.5) + method.measure(states(task, tiny.text(2)), before)
+    found = method.solve(sums, before, held_out)
+    head, (z, y) = tiny.load(tiny_model).lm_head.requires_grad_(False), joined(held_out)
+    anchor = task.language.sampler.blocks(range(1, 2)).keys
+
+    def losses(far, rows_far):
+        matrix = before["head"].lerp(found.weights["head"], far)
+        rows, tokens = rows_far * found.weights["rows"], found.weights["row_tokens"]
+        own, general = (head(x + x @ matrix).index_add(1, tokens, x @ rows.T) for x in (z, anchor))
+        return F.cross_entropy(own, y), F.cross_entropy(general, head(anchor).softmax(-1))
+
+    step, row_step = found.step, found.report.metrics["row_step"]
+    grid = [losses(a / step, b / row_step) for a in (0, 0.3, 0.6, 1) for b in (0, 0.2, 0.5, 1, 2)]
+    own, general = losses(1, 1)
+    assert found.report.metrics["held_out_loss"] == pytest.approx(float(own), abs=2e-3)
+    assert own + general / 4 - min(a + b / 4 for a, b in grid) < 1e-3
+    assert found.weights.keys() == {"head", "rows", "row_tokens"}
+
+
+def test_a_shortlist_of_gpt2s_head_gives_nearly_the_whole_heads_sums():
+    task, method = Recipe.of("text", model="distilbert/distilgpt2").build(torch.device("cpu"))
+    first, second = (states(task, tiny.text(part, 4000)) for part in (0, 1))
+    weights = {"head": torch.zeros(768, 768)}
+    likely = method.measure(first, weights)["m"].topk(4096).indices
+    whole, short = (method.measure(second, weights | more) for more in ({}, {"likely": likely}))
+    assert 0 < tiny.distance(short["H"], whole["H"]) < 0.1
+    assert float(short["m"].sum()) == pytest.approx(float(whole["N"]), rel=1e-2)
+
+
+def test_the_head_takes_fewer_positions_when_the_device_is_out_of_memory(built):
+    def run(_, z, y):
+        if len(z) > 30:
+            raise torch.OutOfMemoryError
+        return y
+
+    y = torch.arange(100)
+    parts = built[0].language.head.by_chunk(run, torch.zeros(100, 32), y, {})
+    assert torch.equal(torch.cat(list(parts)), y)
+
+
+def test_a_blend_changes_the_head_by_the_mean_of_the_changes():
+    rows = torch.randn(9, 4)
+    parts = [
+        {"head": torch.randn(4, 4), "rows": torch.randn(2, 4), "row_tokens": torch.tensor(tokens)}
+        for tokens in ([5, 1], [1, 8])
+    ] + [{"head": torch.randn(4, 4)}]
+    mean = sum(share * change(rows, p) for share, p in zip((0.2, 0.3, 0.5), parts, strict=True))
+    assert torch.allclose(change(rows, blend(parts, (0.2, 0.3, 0.5))), mean, atol=1e-5)
 
 
 def test_decay_spares_the_key_moments_and_squares_in_q(built):
@@ -109,6 +178,6 @@ def test_each_core_works_alone_and_the_caller_keeps_its_threads():
     torch.set_num_threads(2)
     try:
         found = on_each_core(lambda item: (item, torch.get_num_threads()), range(9))
-        assert (found, torch.get_num_threads()) == ([(item, 1) for item in range(9)], 2)
+        assert (found, torch.get_num_threads()) == ([*((i, 1) for i in range(8)), (8, 2)], 2)
     finally:
         torch.set_num_threads(before)
