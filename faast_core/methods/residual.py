@@ -24,7 +24,7 @@ from faast_core.sums import Sums
 from faast_core.tasks.language import LanguageTask
 
 _ANCHOR_WEIGHT = 0.25
-_KEY_DAMPING = 0.1
+_KEY_DAMPING = 0.3
 _VALUE_DAMPING = 0.3
 _NOISE_SHARE = 0.7
 _LARGE_ANCHOR_FROM = 100_000

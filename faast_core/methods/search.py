@@ -10,7 +10,7 @@ from torch import Tensor
 from faast_core.protocols import Tensors
 from faast_core.shortlist import Shortlist
 
-_STEPS = np.array([0.0, 0.1, 0.25, 0.5, 1.0])
+_STEPS = np.array([0.0, 0.1, 0.25, 0.5, 1.0, 1.5])
 _ROW_STEPS = np.array([0.0, 0.06, 0.15, 0.35, 0.8, 2.0])
 _LOGITS_IN_CACHE = {"cpu": 2**19, "cuda": 2**27}
 
@@ -48,7 +48,7 @@ def losses(listed: Shortlist, z: Tensor, wanted: Tensor, weights: Tensors, move:
 
 def least(total: np.ndarray) -> tuple[float, float]:
     """The loss is smooth and convex in the steps, so a spline through a few finds its low."""
-    steps, row_steps = np.linspace(0, _STEPS[-1], 201), np.linspace(0, _ROW_STEPS[-1], 401)
+    steps, row_steps = np.linspace(0, _STEPS[-1], 301), np.linspace(0, _ROW_STEPS[-1], 401)
     fine = RectBivariateSpline(_STEPS, _ROW_STEPS, total)(steps, row_steps).round(10)
     i, j = np.unravel_index(fine.argmin(), fine.shape)
     return float(steps[i]), float(row_steps[j])

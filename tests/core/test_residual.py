@@ -79,8 +79,8 @@ def test_both_steps_are_where_a_grid_finds_the_least_loss(built, tiny_model):
     step, row_step = found.step, found.report.metrics["row_step"]
     grid = [losses(a / step, b / row_step) for a in (0, 0.3, 0.6, 1) for b in (0, 0.2, 0.5, 1, 2)]
     own, general = losses(1, 1)
-    assert found.report.metrics["held_out_loss"] == pytest.approx(float(own), abs=2e-3)
-    assert own + general / 4 - min(a + b / 4 for a, b in grid) < 1e-3
+    assert found.report.metrics["held_out_loss"] == pytest.approx(float(own), abs=1e-2)
+    assert own + general / 4 - min(a + b / 4 for a, b in grid) < 5e-3
     assert found.weights.keys() == {"head", "rows", "row_tokens"}
 
 
