@@ -11,6 +11,9 @@ spec:
   backoffLimit: 3 # each retry gets a new cluster, and resumes from --work
   shutdownAfterJobFinishes: true
   rayClusterSpec:
+    rayVersion: "2.61.0"
+    authOptions:
+      mode: token
     headGroupSpec:
       rayStartParams:
         num-cpus: "0"

@@ -62,7 +62,7 @@ class Decoder:
             return dict(zip(batch, ids, strict=True))
 
         def size(i: int) -> int:
-            return (_length(lines[i]) + decoding.max_new_tokens) * decoding.num_beams
+            return (sum(lines[i].lengths) + decoding.max_new_tokens) * decoding.num_beams
 
         with torch.random.fork_rng():
             torch.manual_seed(decoding.seed)
@@ -80,7 +80,7 @@ class Decoder:
         most = min(decoding.max_new_tokens, self.context - width)
         greedy = decoding.num_beams == 1 and not decoding.temperature
         in_spells = greedy and len(lines) > 1
-        spell = 8 + max(map(_length, lines)) if in_spells else most
+        spell = 8 + max(sum(line.lengths) for line in lines) if in_spells else most
         ids, mask = padded([line.ids[::-1] for line in lines], self._model.device, pad)
         inputs = {"input_ids": ids.flip(1), "attention_mask": mask.flip(1).long()}
         if attended := context(lines):
@@ -102,7 +102,3 @@ class Decoder:
             for i, row in zip(going, self._generate(longer, rest, streamer), strict=True):
                 rows[i] += row
         return rows
-
-
-def _length(line: Line) -> int:
-    return len(line.ids) + (0 if line.source is None else len(line.source))

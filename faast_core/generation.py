@@ -73,7 +73,7 @@ class Generator:
         for record, line in zip(records, lines, strict=True):
             if not len(line.ids):
                 raise FaastError(f"{record['place']} is empty. Give some text to continue.")
-            length = max(len(line.ids), 0 if line.source is None else len(line.source))
+            length = max(line.lengths)
             if max(length, len(line.ids) + decoding.max_new_tokens) > most:
                 raise FaastError(
                     f"{record['place']} has {length:,} tokens; with {decoding.max_new_tokens:,} "

@@ -26,6 +26,11 @@ class Line:
     """An encoder's input or, after `with_sources`, its output."""
 
     @property
+    def lengths(self) -> tuple[int, int]:
+        """What the decoder reads, and what an encoder does."""
+        return len(self.ids), 0 if self.source is None else len(self.source)
+
+    @property
     def prompt(self) -> "Line":
         return replace(self, ids=self.ids[: self.start])
 

@@ -149,11 +149,12 @@ def request(args: argparse.Namespace) -> "Request":
     )
 
 
-def cpu_limits(args: argparse.Namespace, sizes: tuple[int, int] | None) -> "Limits | None":
+def cpu_limits(args: argparse.Namespace, sizes: tuple[int, ...] | None) -> "Limits | None":
     """A preset's budgets for a machine with no GPU, unless the user gave a limit."""
     from pipelines.run import Limits
 
-    return Limits(*sizes) if sizes and args.limit is None and args.test_limit is None else None
+    given = args.limit, vars(args).get("test_limit")
+    return Limits(*sizes) if sizes and given == (None, None) else None
 
 
 def _study(args: argparse.Namespace) -> dict[str, Any]:

@@ -41,7 +41,7 @@ def train(args: argparse.Namespace) -> dict[str, Any]:
         method="paper",
         name=args.name,
         limits=Limits(args.limit or None),
-        cpu_limits=Limits(_CPU_TOKENS) if preset and args.limit is None else None,
+        cpu_limits=options.cpu_limits(args, (_CPU_TOKENS,) if preset else None),
         compute=options.compute(args),
     )
     given = {name: vars(args)[name] for name in ("memories", "learning_rate", "batch", "seed")}

@@ -26,7 +26,7 @@ PHOTO_SUFFIXES = (
     ".avif",
     ".heic",
 )
-_JSON_LIMIT = 2**30
+_JSON_LIMIT = 2**28
 _TEXT_CHUNK = 2**20
 
 

@@ -87,7 +87,8 @@ class DataFile(File):
         if self.reading.wants("image"):
             return {"image": _photo(self)}
         with self.open_text() as stream:
-            return {self.reading.columns[0].role: self.checked(stream.read(RECORD_LIMIT))}
+            role, text = self.reading.columns[0].role, stream.read(RECORD_LIMIT + 1)
+        return {role: self._cell(self.checked(text), role, self.name)}
 
     def _cell(self, value: Any, role: str, place: str) -> Any:
         if role == "image":
@@ -99,6 +100,8 @@ class DataFile(File):
                 f"{place}: the {role} is of type {type(value).__name__}, not text. "
                 f"Name a column of text with --{role}-column."
             )
+        if isinstance(value, str) and len(value) > RECORD_LIMIT:
+            raise FaastError(f"{place}: the {role} is over {RECORD_LIMIT:,} characters. Split it.")
         if isinstance(value, float) and value.is_integer():  # a workbook has no whole numbers
             value = int(value)
         return "" if value is None or value != value else str(value)  # NaN is pandas' empty cell

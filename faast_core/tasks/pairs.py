@@ -136,5 +136,4 @@ class PairsTask(LanguageTask):
         if characters > 2 * CHARACTERS_PER_TOKEN * window:
             return None
         line = self._dialogue.line(messages, place, response)
-        lengths = len(line.ids), 0 if line.source is None else len(line.source)
-        return line if max(lengths) <= window else None
+        return line if max(line.lengths) <= window else None

@@ -2,8 +2,10 @@
 
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
+import huggingface_hub
 import peft
 import pytest
 import torch
@@ -12,6 +14,7 @@ import faast_core
 from faast_core import FaastError
 from faast_core.export import export
 from faast_core.generation import Generator
+from faast_core.recipe import Recipe
 from tests import tiny
 
 IDS = torch.arange(1, 30)[None]
@@ -29,10 +32,14 @@ def adapted_logits(weights, tiny_model):
         return model(IDS).logits
 
 
-def test_the_adapted_head_is_the_stock_head_plus_e_w(weights, tiny_model, adapted_logits):
+def test_the_adapted_head_is_the_stock_head_plus_e_w_and_the_rows(
+    weights, tiny_model, adapted_logits
+):
     model = tiny.load(tiny_model)
     z, rows = model.transformer(IDS).last_hidden_state, model.lm_head.weight
     expected = z @ rows.T + z @ weights.tensors["head"] @ (rows - rows.mean(0)).T
+    expected[..., weights.tensors["row_tokens"]] += z @ weights.tensors["rows"].T
+    assert weights.tensors["rows"].any()
     assert torch.allclose(adapted_logits, expected, atol=1e-4)
 
 
@@ -88,9 +95,10 @@ def test_a_newer_format_is_refused(weights, tmp_path):
         faast_core.load(tmp_path)
 
 
-def test_format_1_opens_attaches_continues_and_forgets(tmp_path, monkeypatch):
-    """The files under fixtures/format-1 are never to be regenerated."""
-    shutil.copytree(Path(__file__).parents[1] / "fixtures/format-1", tmp_path, dirs_exist_ok=True)
+def stored_in(version, tmp_path, monkeypatch):
+    """The files under fixtures are never to be regenerated."""
+    for name, folder in {"base": "format-1", "weights": f"format-{version}"}.items():
+        shutil.copytree(Path(__file__).parents[1] / "fixtures" / folder / name, tmp_path / name)
     monkeypatch.chdir(tmp_path)  # the weights name their base model by a relative path
     stored, model = faast_core.load("weights"), tiny.load("base")
     using = tiny.transformers.AutoTokenizer.from_pretrained("base")
@@ -99,7 +107,19 @@ def test_format_1_opens_attaches_continues_and_forgets(tmp_path, monkeypatch):
         score = tiny.perplexity(model, passage, using)
     assert score == pytest.approx(stored.card.metrics["perplexity"], rel=1e-4)
     with pytest.raises(FaastError, match="already"):
-        faast_core.learn(passage, start=stored)
+        faast_core.learn(" ".join([passage] * {1: 1, 2: 4}[version]), start=stored)
+    return stored, passage
+
+
+def test_format_2_opens_attaches_and_continues_with_its_rows(tmp_path, monkeypatch):
+    stored, passage = stored_in(2, tmp_path, monkeypatch)
+    more, tokens = faast_core.learn(passage.upper() * 4, start=stored), stored.tensors["row_tokens"]
+    assert torch.equal(more.tensors["row_tokens"][: len(tokens)], tokens)
+    assert more.card.size > stored.card.size
+
+
+def test_format_1_opens_attaches_continues_and_forgets(tmp_path, monkeypatch):
+    stored, passage = stored_in(1, tmp_path, monkeypatch)
     more = faast_core.learn(passage.upper(), start=stored)
     rest = (more - stored).statistics.sums
     alone = faast_core.learn(passage.upper(), "base", rounds=1).statistics.sums
@@ -116,6 +136,23 @@ def test_a_checkpoint_is_a_stock_model_with_its_input_side_unchanged(
     assert [type(m) for m in exported.modules()] == [type(m) for m in base.modules()]
     assert (tmp_path / "tokenizer.json").exists()
     assert tiny_model not in (tmp_path / "README.md").read_text()
+
+
+def test_a_bfloat16_checkpoint_is_folded_in_float32_and_tells_its_rounding(tmp_path):
+    base = str(tiny.save(tiny.model("gpt2").bfloat16(), tmp_path / "base"))
+    learned = faast_core.learn([tiny.text(0)], base)
+    report = export(learned, tmp_path / "out", "checkpoint")
+    model, exported = tiny.load(base), tiny.load(tmp_path / "out").lm_head.weight
+    with learned.attach(model):
+        assert torch.equal(exported, model.lm_head.weight.bfloat16().float())
+    assert 0 < report.metrics["rounding"] < 0.05
+
+
+def test_weights_name_the_commit_of_their_model_and_load_no_other():
+    recipe = Recipe.of("text", model="distilbert/distilgpt2")
+    assert recipe.revision == huggingface_hub.model_info(recipe.model).sha
+    with pytest.raises(FaastError, match="cannot load the model"):
+        replace(recipe, revision="0" * 40).build(torch.device("cpu"))
 
 
 def test_an_adapter_on_tied_embeddings_needs_consent(weights, tiny_model, adapted_logits, tmp_path):
