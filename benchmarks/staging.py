@@ -27,7 +27,9 @@ def main() -> None:
         work, started = Folder(Path(folder)), time.perf_counter()
         copies = [p for i, file in enumerate(files) for p in parts.reshard(file, str(i), work)]
         for i, part in enumerate(copies):
-            tokens += staging.size_of(staging.stage(task, staging.Piece(i, {0: part}, None), work))
+            tokens += staging.size_of(
+                staging.stage(task, staging.Piece(i, [(0, part)], None), work)
+            )
         print(f"{tokens:,} tokens, {tokens / (time.perf_counter() - started):,.0f} a second")
 
 

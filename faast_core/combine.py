@@ -18,7 +18,7 @@ from faast_core.reduce import Reduction
 from faast_core.staging import read_examples, size_of
 from faast_core.sums import Sums
 from faast_core.weights import Card, Statistics, Weights
-from faast_core.worker import Update, Worker, read_weights, write_state
+from faast_core.worker import Update, Worker, read_sums, read_weights, write_state
 
 
 def check_mergeable(parents: Sequence[Weights]) -> Ledger:
@@ -188,6 +188,7 @@ def _solved(
     if "step" in report.metrics:
         report.notes.append(f"The step size, {step:.3g}, {how}.")
     card = _derived(card, size=size, step=step)
+    statistics = replace(statistics, sums=read_sums(engine.work, "solved"))
     return Weights(card, read_weights(engine.work, "solved"), statistics), report
 
 

@@ -41,12 +41,12 @@ class Engine:
             Piece(piece_number(split, number), group, limit)
             for number, group in enumerate(_groups(numbered))
         ]
-        sizes = [sum(source.bytes for source in piece.sources.values()) for piece in pieces]
+        sizes = [sum(source.bytes for _, source in piece.sources) for piece in pieces]
         wave, indexes = self.pool.size if limit else max(1, len(pieces)), {}
         with Progress(f"Reading the {split} data", sum(sizes), "bytes") as progress:
             for start in range(0, len(pieces), wave):
                 part = pieces[start : start + wave]
-                naming = _naming([list(piece.sources.values()) for piece in part])
+                naming = _naming([[source for _, source in piece.sources] for piece in part])
                 for i, index in self.pool.map(Worker.stage, part, self.work, on_failure=naming):
                     indexes[start + i] = index
                     progress.advance(sizes[start + i])
@@ -149,13 +149,14 @@ def _naming(groups: Sequence[Sequence[Source]]) -> Callable[[int, KeepsFailing],
     return name
 
 
-def _groups(sources: Sequence[tuple[int, Source]]) -> Iterator[dict[int, Source]]:
+def _groups(sources: Sequence[tuple[int, Source]]) -> Iterator[list[tuple[int, Source]]]:
     """Small files go together, so that each call to a worker is worth its cost."""
-    group, size = {}, 0
+    group, size = [], 0
     for position, source in sources:
-        group[position], size = source, size + source.bytes
+        group.append((position, source))
+        size += source.bytes
         if size >= PART_SIZE or len(group) == _PIECE_FILES:
             yield group
-            group, size = {}, 0
+            group, size = [], 0
     if group:
         yield group

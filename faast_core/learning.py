@@ -3,7 +3,7 @@
 import json
 import time
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
@@ -33,7 +33,7 @@ class Settings:
     """The factor on the old sums at each round's start. By default the method's own, or 1 if
     `rounds` is 1."""
     seed: int = 0
-    skip_bad: bool = False
+    skip_bad: bool = field(default=False, repr=False)
     """Whether to go on without a shard that keeps failing."""
 
     def __post_init__(self) -> None:
@@ -158,8 +158,6 @@ def _rounds(
             before, after = f"rounds/{number - 1}", f"rounds/{number}"
             if number in reductions:
                 partial = reductions[number].run(before, progress, skip_bad)
-                if skip_bad and not len(_kept(engine, plan, number)):
-                    raise FaastError(f"every shard of round {number} failed, as told above.")
                 update = Update(
                     before=before,
                     after=after,
@@ -185,7 +183,7 @@ def _rounds(
 def _kept(engine: Engine, plan: Plan, number: int) -> list[pa.Table]:
     """A round's shards, less those that were skipped."""
     shards = plan.rounds[number - 1]
-    bad = skipped(engine.work, f"partials/{number}", len(shards))
+    bad = skipped(engine.work, f"partials/{number}")
     return [shard for i, shard in enumerate(shards) if i not in bad]
 
 

@@ -27,4 +27,4 @@ def with_readout(recipe: Recipe, holder: Weights) -> Recipe:
         raise FaastError("the weights in --readout hold no readout. `faast readout` trains one.")
     if recipe.model == theirs.model:
         recipe = replace(recipe, revision=theirs.revision)
-    return carrying(recipe, safetensors.torch.load(theirs.readout))
+    return replace(recipe.tuned(readout=theirs.settings["readout"]), readout=theirs.readout)

@@ -19,6 +19,7 @@ from faast_core.sums import Sums
 from faast_core.worker import Pool, Worker
 
 _FAN_IN = 8
+_SKIPPED_SHARE = 10
 
 
 class Reduction:
@@ -29,6 +30,7 @@ class Reduction:
         self._parents: dict[range, range] = {}
         self._waiting: dict[range, set[range]] = {}
         self._folding: dict[Future[None], range] = {}
+        self._present = work.names(prefix)
         self._root = range(len(shards))
         self._ready = list(self._survey(self._root))
 
@@ -46,7 +48,7 @@ class Reduction:
             if len(node) > 1:
                 self._fold(node)
         items = [(self._name(leaf), self._shards[leaf.start]) for leaf in leaves]
-        for number in skipped(self._work, self._prefix, len(self._shards)) if skip_bad else ():
+        for number in skipped(self._work, self._prefix):
             if range(number, number + 1) in leaves:  # marked, but its empty sum was not written
                 self._work.remove(_skip_mark(self._prefix, number))
 
@@ -54,6 +56,9 @@ class Reduction:
             error = failure_in(self._work, items[i][1], error)
             if not skip_bad:
                 raise error
+            gone = len(skipped(self._work, self._prefix)) + 1
+            if gone > min(max(1, len(self._shards) // _SKIPPED_SHARE), len(self._shards) - 1):
+                raise KeepsFailing(f"too many shards fail to go on without them. Last, {error}")
             log.info(f"Skipping: {error}")
             self._work.write(_skip_mark(self._prefix, leaves[i].start), b"")
             self._work.write(items[i][0], Sums().to_bytes())
@@ -68,7 +73,7 @@ class Reduction:
 
     def _survey(self, node: range) -> Iterator[range]:
         """The missing nodes, at or under `node`, that wait for no other."""
-        if self._work.has(self._name(node)):
+        if self._name(node) in self._present:
             return
         self._waiting[node] = set()
         for child in _children(node):
@@ -98,11 +103,10 @@ class Reduction:
         return f"{self._prefix}/{node.start}-{node.stop}"
 
 
-def skipped(work: Folder, prefix: str, shards: int) -> set[int]:
+def skipped(work: Folder, prefix: str) -> set[int]:
     """The numbers of the shards that a reduction gave up."""
-    if not work.has(f"skipped/{prefix}"):
-        return set()
-    return {number for number in range(shards) if work.has(_skip_mark(prefix, number))}
+    marks = (name.rpartition("/")[2] for name in work.names(f"skipped/{prefix}"))
+    return {int(mark) for mark in marks if mark.isdecimal()}
 
 
 def _skip_mark(prefix: str, shard: int) -> str:

@@ -30,6 +30,7 @@ class Shortlist:
         offsets = None if self.offsets is None else self.offsets.to(x.dtype)
         logits = torch.nn.functional.linear(x, self.rows, offsets)
         if ROWS in weights:
+            logits = logits.float()  # in bfloat16, most corrections would be rounded away
             logits[:, self.with_rows] += (self.scale * z).to(x.dtype) @ weights[ROWS].to(x).T
         return logits
 

@@ -36,10 +36,10 @@ INDEX = pa.schema(
 
 @dataclass(frozen=True)
 class Piece:
-    """Files that one worker stages in one go, by their position in the split."""
+    """Files that one worker stages in one go, each with its position in the split."""
 
     number: int
-    sources: dict[int, Source]
+    sources: list[tuple[int, Source]]
     limit: int | None
     """Examples beyond this many units are not needed."""
 
@@ -50,7 +50,7 @@ def stage(task: Task, piece: Piece, work: Folder) -> pa.Table:
     if not work.has(marker):
         blocks, indexes, bad = _BlockWriter(work, piece.number), [INDEX.empty_table()], 0
         left = math.inf if piece.limit is None else piece.limit
-        parts = ((at, *part) for at, source in piece.sources.items() for part in parts_of(source))
+        parts = ((at, *part) for at, source in piece.sources for part in parts_of(source))
         for position, name, records in parts:
             reader, rows, done = _Reader(records), [], 0
             for example in task.prepare(reader.records):

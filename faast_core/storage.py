@@ -67,6 +67,12 @@ class Folder:
     def has(self, name: str) -> bool:
         return (self.path / name).exists()
 
+    def names(self, under: str) -> set[str]:
+        """Those directly under a name."""
+        fs, path = self.child(under).for_arrow()
+        found = fs.get_file_info(pyarrow.fs.FileSelector(path, allow_not_found=True))
+        return {f"{under}/{entry.base_name}" for entry in found}
+
     def remove(self, name: str = "") -> None:
         """Delete a name, all the names under it, or by default the whole folder."""
         _remove(self.path / name)

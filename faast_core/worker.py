@@ -83,10 +83,13 @@ class Worker:
         """Write a shard's partial sums, under the weights of `state`."""
         name, index = shard
         examples, weights = staging.read_examples(work, index), read_weights(work, state)
-        with self.device_lock:
-            sums = self.method.measure(self.method.encode(examples), weights)
+        try:
+            with self.device_lock:
+                sums = self.method.measure(self.method.encode(examples), weights)
+        except FaastError as error:
+            raise KeepsFailing(str(error)) from error
         if not sums.is_finite():
-            raise FaastError(NON_FINITE)
+            raise KeepsFailing(NON_FINITE)
         work.write(name, sums.to_bytes())
         log.debug(f"Measured {name}")
 

@@ -1,6 +1,7 @@
 """The model's actors. Calls cross Ray as opaque bytes, so that no other process loads torch."""
 
 import logging
+import os
 import socket
 import threading
 import traceback
@@ -24,16 +25,20 @@ class Outcome:
     data: bytes
     may_pass: bool = False
     """Whether it is an error that another try may not have."""
+    taints: bool = False
+    """Whether the actor may be of no more use, as after a CUDA error."""
 
     @staticmethod
     def of_error(error: Exception) -> "Outcome":
+        unexpected = not isinstance(error, OSError | FaastError)
         if isinstance(error, OSError):
-            error = Interrupted(f"a worker cannot use its storage: {redacted(first_line(error))}")
-        elif not isinstance(error, FaastError):
+            error = Interrupted(f"a worker cannot use its storage: {first_line(error)}")
+        elif unexpected:
             traceback.print_exception(error)  # into the actor's log
             error = KeepsFailing(f"{type(error).__name__}: {first_line(error)}")
         kind = type(error) if isinstance(error, Interrupted) else FaastError
-        return Outcome(cloudpickle.dumps(kind(str(error))), isinstance(error, Interrupted))
+        data = cloudpickle.dumps(kind(redacted(str(error))))
+        return Outcome(data, isinstance(error, Interrupted), unexpected)
 
     def value(self) -> Any:
         """The result, or the error raised here."""
@@ -64,6 +69,10 @@ class ModelActor:
 
     def is_loaded(self) -> bool:
         return self._worker is not None
+
+    def quit(self) -> None:
+        """End the process, so that Ray starts another."""
+        os._exit(1)
 
     def load(self, recipe: bytes, needs: Sequence[Need]) -> Outcome | None:
         """Load the model if need be. Returns what went wrong, if anything.

@@ -32,7 +32,8 @@ class Reading:
     encoding: str
     by_row: bool
     """Whether each record stands alone. If not, plain text is one running text."""
-    skip_bad: bool = False
+    skip_bad: bool = field(default=False, repr=False)
+    """No part of a job's identity, so that a job that failed can go on with it."""
 
     @property
     def required(self) -> list[Column]:

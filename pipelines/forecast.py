@@ -78,7 +78,8 @@ def _sample(worker: Worker, file: Any) -> _Sample:
         if characters < _CHARACTERS_TOKENISED and "bad" not in record:
             kept.append(record)
         characters += 2 + len(record.get("text", ""))
-        if characters > _CHARACTERS_READ:
+        # A stream that is closed was read whole, and the rest costs little.
+        if characters > _CHARACTERS_READ and not streams[-1].closed:
             stored = streams[-1].tell()
             break
     read = time.perf_counter()

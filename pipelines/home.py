@@ -20,5 +20,5 @@ def local_copy(name: str) -> Path | None:
 
 def redacted(text: str) -> str:
     """The text without the credentials and query strings of any URLs in it."""
-    text = re.sub(r"(?<=://)[^/\s]*@", "", text)
+    text = re.sub(r"(?<=://)([^/\s]*|[^/\s:]*:[^\s@]*)@", "", text)
     return re.sub(r"(://[^\s?]*)\?\S*", r"\1", text)

@@ -74,12 +74,13 @@ class Inputs:
         if not test and not data.validation and self.hold_out_documents:
             *others, last = data.train
             cut = 1 - min(_TEST_SHARE, _TEST_BYTES / max(last.bytes, 1))
-            say(f"Holding out {1 - cut:.1%} of the documents in {last.name} to test on")
             rest, held = (
                 replace(last, band=(0, min(cut, last.band[1]))),
                 replace(last, band=(cut, 1)),
             )
-            return Splits(train=[*others, rest], validation=validation, test=[held])
+            if _has_records(held) and _has_records(rest):
+                say(f"Holding out {1 - cut:.1%} of the documents in {last.name} to test on")
+                return Splits(train=[*others, rest], validation=validation, test=[held])
         if not test:
             return Splits(train=data.train, validation=validation, test=data.validation)
         if not validation and data.validation != test:

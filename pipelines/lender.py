@@ -23,11 +23,14 @@ _TRIES = 3
 _TICK_SECONDS = 1.0
 _LATE_FACTOR, _LATE_SECONDS = 2, 5
 _SILENT_SECONDS = 10
+_RELOAD_SECONDS = 30
 
 
 @dataclass(eq=False)
 class _Hand:
     actor: Any
+    vital: bool = False
+    """Whether a failure to load stops the job: so it is for the first actors, at the start."""
     up: bool = False
     busy: int = 0
     """Slots taken."""
@@ -53,8 +56,8 @@ class Lender:
         self, actors: list[Any], loading: tuple[Any, ...], hire: Callable[[int], list[Any]] | None
     ) -> None:
         """`loading` is the arguments of `load`. `hire(n)` gives the actors to add to n, if any."""
-        self._hands, self._loading, self._hire = [_Hand(actor) for actor in actors], loading, hire
-        self._first = len(actors)
+        self._hands, self._loading, self._hire = [_Hand(a, True) for a in actors], loading, hire
+        self._trouble: Outcome | None = None
         self._queue: list[_Ticket] = []
         self._arrivals = count()
         self._seconds: dict[int, list[float]] = defaultdict(list)
@@ -152,9 +155,9 @@ class Lender:
         while not (await asyncio.wait([reply], timeout=_LATE_SECONDS))[0]:
             if not await self._answers(hand) and not reply.done():
                 return None
-        if not reply.result():
-            self._restart(hand)
-        return reply.result()
+        if not (outcome := reply.result()) or outcome.taints:
+            self._restart(hand, quit=bool(outcome))
+        return outcome
 
     async def _answers(self, hand: _Hand) -> bool:
         """A silent actor is given up only if there is another."""
@@ -166,37 +169,28 @@ class Lender:
             self._restart(hand)
         return answers
 
-    def _restart(self, hand: _Hand) -> None:
+    def _restart(self, hand: _Hand, quit: bool = False) -> None:
         if hand.up:
             hand.up = False
-            self._spawn(self._load(hand))
+            self._spawn(self._bring_up(hand, quit))
 
-    async def _load(self, hand: _Hand) -> None:
-        """Ray starts a dead actor anew wherever there is room, however long that takes."""
-        failure, deaths = None, 0
-        while deaths < _TRIES:
-            reached = False
-            try:
-                await hand.actor.is_loaded.remote()
-                reached = True
-                failure = await hand.actor.load.remote(*self._loading)
+    async def _bring_up(self, hand: _Hand, quit: bool = False) -> None:
+        if quit:
+            await _or_none(hand.actor.quit.remote())
+        while failure := await _load(hand.actor, self._loading):
+            self._trouble = failure
+            if hand.vital:
+                self._fatal = failure
                 break
-            except RayError as error:
-                deaths += reached or isinstance(error, ActorDiedError | RuntimeEnvSetupError)
-                cause = f"a worker died while loading the model: {first_line(error)}"
-                failure = Outcome.of_error(Interrupted(cause))
-                await asyncio.sleep(_TICK_SECONDS)
-        hand.up = failure is None
-        # A node that joins later and cannot work is left out. One of the first stops the job.
-        if failure and self._hands.index(hand) < self._first:
-            self._fatal = failure
+            await asyncio.sleep(_RELOAD_SECONDS)
+        hand.up, hand.vital = not failure, False
         self._dispatch()
 
     def _begin(self) -> None:
         if not self._begun:
             self._begun = True
             for hand in self._hands:
-                self._spawn(self._load(hand))
+                self._spawn(self._bring_up(hand))
             self._spawn(self._watch())
 
     async def _watch(self) -> None:
@@ -206,18 +200,35 @@ class Lender:
             if self._hire:
                 for actor in await asyncio.to_thread(self._hire, len(self._hands)):
                     self._hands.append(_Hand(actor))
-                    self._spawn(self._load(self._hands[-1]))
+                    self._spawn(self._bring_up(self._hands[-1]))
             if any(hand.up for hand in self._hands):
                 last_up = time.monotonic()
             elif time.monotonic() - last_up > PATIENCE_SECONDS:
                 gone = Interrupted("the cluster had no room for a worker for an hour. Try again.")
-                self._fatal = Outcome.of_error(gone)
+                self._fatal = self._trouble or Outcome.of_error(gone)
                 self._dispatch()
 
     def _spawn(self, work: Any) -> "asyncio.Task[Any]":
         self._tasks.add(task := asyncio.create_task(work))  # the loop holds tasks only weakly
         task.add_done_callback(self._tasks.discard)
         return task
+
+
+async def _load(actor: Any, loading: tuple[Any, ...]) -> Outcome | None:
+    """What went wrong, if anything. Ray starts a dead actor anew once there is room for it."""
+    deaths = 0
+    while True:
+        reached = False
+        try:
+            await actor.is_loaded.remote()
+            reached = True
+            return await actor.load.remote(*loading)
+        except RayError as error:
+            deaths += reached or isinstance(error, ActorDiedError | RuntimeEnvSetupError)
+            if deaths == _TRIES:
+                cause = f"a worker died while loading the model: {first_line(error)}"
+                return Outcome.of_error(Interrupted(cause))
+            await asyncio.sleep(_TICK_SECONDS)
 
 
 async def _or_none(reply: Any) -> Any:

@@ -73,16 +73,21 @@ class RayPool:
         self, method: Callable[..., Any], items: Sequence[Any], *args: Any, on_failure: "OnFailure"
     ) -> Iterator[tuple[int, Any]]:
         calls = [cloudpickle.dumps((method, (item, *args))) for item in items]
-        for number, outcome in self._outcomes(calls):
-            try:
-                result = outcome.value()
-            except KeepsFailing as error:
-                result = on_failure(number, error)
-            yield number, result
+        waiting = dict(enumerate(calls))
+        # If Ray Data runs a task again, that gives its outcomes in another order: some come twice,
+        # and some not at all.
+        while waiting:
+            for number, outcome in self._outcomes(dict(waiting)):
+                if waiting.pop(number, None):
+                    try:
+                        result = outcome.value()
+                    except KeepsFailing as error:
+                        result = on_failure(number, error)
+                    yield number, result
 
-    def _outcomes(self, calls: list[bytes]) -> Iterator[tuple[int, Any]]:
+    def _outcomes(self, calls: dict[int, bytes]) -> Iterator[tuple[int, Any]]:
         if len(calls) < 2:
-            yield from ((0, ray.get(self._lender.run.remote(call))) for call in calls)
+            yield from ((n, ray.get(self._lender.run.remote(call))) for n, call in calls.items())
             return
         from ray import data  # a job of single shards is spared its start-up
 
@@ -90,7 +95,7 @@ class RayPool:
         context.enable_progress_bars = context.print_on_execution_start = False
         context.target_max_block_size = 1  # each result comes at once, as a block of its own
         logging.getLogger("ray.data").setLevel(logging.ERROR)
-        rows = [{"number": number, "call": call} for number, call in enumerate(calls)]
+        rows = [{"number": number, "call": call} for number, call in calls.items()]
         blocks = math.ceil(len(rows) / _CALLS_IN_A_BLOCK)
         results = data.from_items(rows, override_num_blocks=blocks).map_batches(
             partial(_relay, lender=self._lender, batch=next(self._batches)),

@@ -2,7 +2,8 @@
 
 import posixpath
 import zlib
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from tarfile import TarError
 from typing import Any
@@ -19,6 +20,7 @@ from pipelines.formats import TABLES, plain_text
 from pipelines.home import redacted
 
 _PHOTO_LIMIT = 2**28
+_UNREADABLE = (*UNREACHABLE, pa.ArrowException, CalamineError, BadZipFile, TarError)
 
 
 @dataclass(frozen=True)
@@ -68,20 +70,26 @@ class DataFile(File):
                 f"{self.name} is not {self.reading.encoding.removesuffix('-sig')} text. Save it as "
                 "UTF-8, or name its encoding, for example --encoding cp1252 or --encoding utf-16."
             ) from error
-        except (*UNREACHABLE, pa.ArrowException, CalamineError, BadZipFile, TarError) as error:
+        except _UNREADABLE as error:
             cause = redacted(first_line(error))
-            fault = FaastError if self._readable() else Interrupted
+            fault = FaastError if self._damaged() else Interrupted
             raise fault(f"{self.name} cannot be read: {cause}") from error
 
-    def _readable(self) -> bool:
-        """Whether the stored bytes can be had, so that a fault lies in what they say."""
-        try:
-            with self.open_stored() as stream:
-                while stream.read(2**24):
-                    pass
-        except (*UNREACHABLE, TarError):
+    def _damaged(self) -> bool:
+        """Whether the stored bytes can be had, and yet reading them fails a second time."""
+
+        def fails(reading: Iterable[Any]) -> bool:
+            try:
+                deque(reading, maxlen=0)
+            except (*_UNREADABLE, FaastError, UnicodeError):
+                return True
             return False
-        return True
+
+        def stored() -> Iterator[bytes]:
+            with self.open_stored() as stream:
+                yield from iter(lambda: stream.read(2**24), b"")
+
+        return not fails(stored()) and fails(self.rows())
 
     def _whole(self) -> Record:
         if self.reading.wants("image"):

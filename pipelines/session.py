@@ -55,7 +55,12 @@ def ray_engine(
         setup = dict(pool.map(_setup, range(calls), on_failure=_raise))[0]
         identity = _LAYOUT, recipe, setup.base.revision, bool(pool.shape.gpus), files, settings
         key = hashlib.sha256(repr(identity).encode()).hexdigest()[:24]
-        work, earlier = afterwards.enter_context(work_folder(root, key, run and run.id))
+        folder = work_folder(root, key, run and run.id)
+        work, earlier = (run.afterwards if run else afterwards).enter_context(folder)
+        if any(file.reading.skip_bad for file in files):
+            work.write("skipping", b"")
+        elif work.has("skipping"):  # what an earlier attempt left out is wanted now
+            work.remove()
         if run and earlier:
             log.info("Resuming from the work of an earlier attempt")
             run.succeed(earlier)

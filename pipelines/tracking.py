@@ -5,7 +5,7 @@ import os
 import signal
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
@@ -111,6 +111,8 @@ class Run:
     """The last value of each."""
     earlier: list[str] = field(default_factory=list)
     """The runs of this job's attempts that did not end well."""
+    afterwards: ExitStack = field(default_factory=ExitStack)
+    """Closed once the run has ended."""
     _unsent: list[Metric] = field(default_factory=list)
 
     def succeed(self, earlier: list[str]) -> None:
@@ -153,15 +155,16 @@ def tracked(name: str) -> Iterator[Run]:
         # Mark first, clean up after: `ray job stop` sends SIGKILL three seconds later.
         for each in handlers:
             signal.signal(each, signal.SIG_IGN)
-        with suppress(MlflowException):
+        with _impatient(), suppress(MlflowException):
             end("KILLED")
         raise SystemExit(128 + number)
 
     stops = [n for n in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP) if _heeded(n)]
     handlers = {number: signal.signal(number, stop) for number in stops}
     try:
-        yield run
-        end("FINISHED")
+        with run.afterwards:
+            yield run
+            end("FINISHED")
     except Exception:
         with _impatient(), suppress(MlflowException):
             end("FAILED")

@@ -43,7 +43,7 @@ class _Anchor:
 class Residual:
     """Sums: S = sum z^T z, `z` = sum z and their count N, which never decay; G = sum z^T v,
     H = sum v^T v and their count n, which do; q, the count under the squared decay; and, over this
-    round alone, its count `recent` and the token rows' g and m."""
+    round alone, its count `recent` and the token rows' g and m, which are not stored."""
 
     def __init__(self, task: LanguageTask) -> None:
         self._task, self._head, self._sampler = task, task.language.head, task.language.sampler
@@ -88,7 +88,7 @@ class Residual:
         )
 
     def fade(self, sums: Sums, decay: float) -> Sums:
-        return sums.scaled({"G": decay, "H": decay, "n": decay, "q": decay**2, "recent": 0, "m": 0})
+        return sums.scaled({"G": decay, "H": decay, "n": decay, "q": decay**2, "recent": 0})
 
     def solve(
         self,
@@ -118,8 +118,8 @@ class Residual:
         if move.rows is not None:
             solved[ROWS] = weights[ROWS] + row_step * move.rows.cpu()
             report.metrics |= {"row_step": row_step, "rows": len(move.rows)}
-        kept = Sums({name: value for name, value in sums.items() if name != "g"})
-        ahead = token_rows.widened(solved, mass, self._head.width)
+        kept = Sums({name: value for name, value in sums.items() if name not in ("g", "m")})
+        ahead = token_rows.widened(solved, mass, self._head.width, first=LIKELY not in weights)
         ahead[LIKELY] = mass.argsort(descending=True, stable=True)[:LIKELY_TOKENS].clone()
         return Solution(solved, kept, step, report, ahead)
 
@@ -207,6 +207,6 @@ def _gradients(
     listed: Shortlist, z: Tensor, errors: Tensor, weights: Tensors
 ) -> tuple[Tensor, Tensors]:
     """The values v, and G and g, from each position's wanted distribution less its prediction."""
-    v = (errors @ listed.rows).float()
+    v = (errors.to(listed.rows) @ listed.rows).float()
     rows = {"g": errors[:, listed.with_rows].float().T @ z} if ROWS in weights else {}
     return v, {"G": z.T @ v} | rows

@@ -69,10 +69,17 @@ def site(tiny_model, tmp_path_factory):
         nodes = stack.enter_context(cluster(WORKERS))
         url = stack.enter_context(object_store(tmp_path_factory.mktemp("s3")))
         uri = stack.enter_context(tracking_server(folder, free_port()))
-        packed = tiny.pack(folder / "corpus.tar", [tiny.documents(80, seed=i) for i in range(4)])
+        packed = tiny.pack(folder / "corpus.tar", [tiny.documents(40, seed=i) for i in range(4)])
         folder_at(url("data")).write("corpus.tar", packed.read_bytes())
         command = [sys.executable, ROOT / "jobs/openwebtext2.py", "--model", tiny_model]
-        command += ["--data", url("data/corpus.tar"), "--work", url("work"), "--max-tokens", "all"]
+        command += [
+            "--data",
+            url("data/corpus.tar"),
+            "--work",
+            url("work"),
+            "--max-tokens=all",
+            "--rounds=4",
+        ]
         changes = {"MLFLOW_TRACKING_URI": uri, "FAAST_HOME": str(folder / "home")}
         patch = stack.enter_context(pytest.MonkeyPatch.context())
         patch.setenv("MLFLOW_TRACKING_URI", uri)

@@ -9,7 +9,7 @@ import torch
 import faast_core
 from faast_core import FaastError
 from faast_core.api import Texts
-from faast_core.engine import local_engine
+from faast_core.engine import _groups, local_engine
 from faast_core.errors import KeepsFailing
 from faast_core.learning import Settings, run_rounds
 from faast_core.recipe import Recipe
@@ -110,6 +110,11 @@ def test_a_long_file_has_the_same_examples_resharded_or_not(undisturbed, monkeyp
     assert resharded["key"] == again["key"] == direct["key"]
     thirds = ("\n\n".join(documents[i : i + 3]) for i in range(0, 12, 3))
     assert size_of(resharded) == sum(len(tiny.tokenizer()(text).input_ids) for text in thirds)
+
+
+def test_parts_that_pack_small_are_all_kept():
+    sources = [(0, Texts(str(part), "")) for part in range(3)]
+    assert list(_groups(sources)) == [sources]
 
 
 def test_one_round_learns_every_position_of_a_stream(tiny_model):

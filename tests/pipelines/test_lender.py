@@ -24,7 +24,7 @@ def actor(run):
     async def load():
         return None
 
-    methods = {"run": run, "is_loaded": loaded, "load": load}
+    methods = {"run": run, "is_loaded": loaded, "load": load, "quit": lambda: asyncio.sleep(0.2)}
     return SimpleNamespace(**{name: SimpleNamespace(remote=f) for name, f in methods.items()})
 
 
@@ -48,6 +48,14 @@ def test_a_straggler_is_outrun():
 
     calls = [bytes([i]) for i in range(8)]
     assert [outcome.data for outcome in outcomes([straggle, echo], calls)] == calls
+
+
+def test_a_sick_device_is_restarted_and_no_call_is_blamed():
+    async def sick(_):
+        return Outcome.of_error(RuntimeError("CUDA error: uncorrectable ECC error"))
+
+    calls = [bytes([i]) for i in range(8)]
+    assert [outcome.data for outcome in outcomes([sick, echo], calls)] == calls
 
 
 def test_a_call_that_kills_its_actor_fails_alone_after_three_tries():

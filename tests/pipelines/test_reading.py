@@ -12,6 +12,7 @@ import pytest
 
 from faast_core import FaastError
 from faast_core.catalog import KINDS
+from faast_core.errors import Interrupted
 from faast_core.storage import sibling_url
 from pipelines import files, formats
 from pipelines.home import redacted
@@ -153,7 +154,22 @@ def test_a_hub_card_assigns_the_files_of_a_config_to_splits(tmp_path):
     }
 
 
+def test_a_read_that_fails_once_is_not_taken_for_a_bad_file(tmp_path):
+    (file,) = splits(written(tmp_path / "a.jsonl", JSON_LINES), skip_bad=True).train
+    faults = [ConnectionResetError()]
+
+    def drop_the_line(_):
+        if faults:
+            raise faults.pop()
+
+    with pytest.raises(Interrupted):
+        list(replace(file, on_open=drop_the_line).records())
+    cut = written(tmp_path / "b.jsonl.gz", gzip.compress(JSON_LINES.encode())[:-20])
+    assert list(replace(file, url=str(cut)).records()) == [{"bad": True}]
+
+
 def test_secrets_in_urls_are_not_shown():
+    assert redacted("at s3://KEY:ab/cd@bucket/w.") == "at s3://bucket/w."
     assert redacted("at s3://key:se@cret@b/a.csv?sig=1 now") == "at s3://b/a.csv now"
 
 
