@@ -52,7 +52,9 @@ def _finetune(model: str, inputs: list[Any], labels: list[str], epochs: int = 3)
     loaded: Any = open_clip.create_model_from_pretrained(f"hf-hub:{model}")
     (clip, transform), device = loaded, default_device()
     names, index = np.unique(labels, return_inverse=True)
-    captions = open_clip.get_tokenizer(f"hf-hub:{model}")([f"A photo of a {n}." for n in names])
+    captions: Any = open_clip.get_tokenizer(f"hf-hub:{model}")(
+        [f"A photo of a {n}." for n in names]
+    )
     # Batch norms keep their statistics, which small batches would spoil.
     head = clip.to(device).eval().encode_text(captions.to(device), True).detach().requires_grad_()
 

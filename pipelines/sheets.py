@@ -19,13 +19,22 @@ def delimited(file: File) -> Rows:
     lines = file.lines()
     top = list(islice(lines, _ROWS_ABOVE_HEADER))
 
+    def cells(separator: str) -> list[list[str]]:
+        return [next(csv.reader([line], delimiter=separator), []) for line in top]
+
     def width(separator: str) -> tuple[bool, int]:
-        rows = [next(csv.reader([line], delimiter=separator), []) for line in top]
+        rows = cells(separator)
         number = _header_row(file.reading.required, rows)
         return number is not None, max(map(len, rows[number or 0 :][:1]), default=0)
 
     separator = max("\t,;|" if format_of(file.name) == ".tsv" else ",;\t|", key=width)
-    reader = csv.reader(chain(top, lines), delimiter=separator, strict=True)
+    # A header that was typed with a space after each separator shows that the rows were too.
+    rows = cells(separator)
+    header = rows[_header_row(file.reading.required, rows) or 0][1:] if rows else []
+    spaced = bool(header) and all(cell.startswith(" ") for cell in header)
+    reader = csv.reader(
+        chain(top, lines), delimiter=separator, strict=True, skipinitialspace=spaced
+    )
     try:
         yield from _table(file, reader)
     except csv.Error as error:

@@ -1,5 +1,6 @@
 """A classifier's weights: one row for each class, over the key and its random features."""
 
+import unicodedata
 from collections.abc import Collection, Mapping, Sequence
 
 import torch
@@ -30,11 +31,12 @@ def check_names(names: Collection[str]) -> None:
     spellings: dict[str, str] = {}
     for name in sorted(names):
         # Single letters are exempt: in a set of characters, a and A are classes of their own.
-        plain = name if len(name) == 1 else "".join(name.casefold().split())
+        typed = unicodedata.normalize("NFKC", name).casefold().removesuffix(".")
+        plain = name if len(name) == 1 else "".join(typed.split())
         if (other := spellings.setdefault(plain, name)) != name:
             raise FaastError(
-                f"the labels {other!r} and {name!r} differ only in case or spaces. Spell them "
-                "alike if they are one class, or rename one if they are two."
+                f"the labels {other!r} and {name!r} differ only in case, spaces or a full stop. "
+                "Spell them alike if they are one class, or rename one if they are two."
             )
 
 

@@ -45,6 +45,7 @@ def written(path, content):
 GOOD = {
     "clean.csv": table(),
     "semicolons.csv": table(";"),
+    "spaced.csv": table(", "),
     "tabs.tsv": table("\t"),
     "marked.csv": "\ufeff" + table().replace("\n", "\r\n"),
     "SHOUTED.CSV": table(header=" TEXT "),
