@@ -12,7 +12,7 @@ from faast_core.protocols import Plot, Report
 from faast_core.tasks.accuracy import accuracy
 from faast_core.tasks.labels import Encoded
 
-_CURVE_EPISODES = 5
+_CURVE_EPISODES = 3
 
 
 @dataclass(frozen=True)

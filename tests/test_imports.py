@@ -3,9 +3,11 @@
 import ast
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
 import pytest
+from ray._private.runtime_env.packaging import create_package
 
 ROOT = Path(__file__).parents[1]
 
@@ -41,3 +43,11 @@ def test_direction(package, banned):
 def test_light_modules_stay_light(module, slow):
     code = f"import sys, {module}; print([name for name in {slow} if name in sys.modules])"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
+
+
+def test_an_upload_of_the_checkout_holds_the_packages_and_nothing_large(tmp_path):
+    create_package(str(ROOT), tmp_path / "upload.zip", include_gitignore=True)
+    with zipfile.ZipFile(tmp_path / "upload.zip") as upload:
+        folders = {name.split("/")[0] for name in upload.namelist() if name.endswith(".py")}
+    assert folders == {"faast_core", "pipelines", "jobs"}
+    assert (tmp_path / "upload.zip").stat().st_size < 2**21
