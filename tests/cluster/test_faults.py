@@ -1,6 +1,7 @@
 """Jobs on three Ray nodes, S3 and an MLflow server, while things die. FAAST_KILLS is how often."""
 
 import json
+import math
 import os
 import random
 import shutil
@@ -57,9 +58,11 @@ class Site:
         yield counts
         counts.update(self.nodes.measured() - before)
 
-    def await_shards(self, job, count):
-        target = self.nodes.measured().total() + count
-        wait_for(lambda: job.poll() is not None or self.nodes.measured().total() >= target)
+    def await_shards(self, job, count, or_seconds=math.inf):
+        target, end = self.nodes.measured().total() + count, time.monotonic() + or_seconds
+        wait_for(
+            lambda: job.poll() or self.nodes.measured().total() >= target or time.monotonic() > end
+        )
 
 
 @pytest.fixture(scope="module")
@@ -123,12 +126,13 @@ def test_a_kill_changes_nothing(site, calm, seed):
     name = f"{victim}-{seed}"
     with site.counting() as counts:
         job = site.start(name)
-        # Start-up is most of so small a job, so three kills in four wait for a random shard.
+        # Start-up is most of so small a job, so three kills in four wait for a random shard, and one
+        # for a random time.
         if seed % 4 < 3:
             site.await_shards(job, draw.randrange(1, len(calm[2])))
             time.sleep(draw.uniform(0, 0.2))
         else:
-            time.sleep(draw.uniform(0, 0.8) * calm[3])
+            site.await_shards(job, len(calm[2]), draw.uniform(0, calm[3]))
         assert job.poll() is None
         if victim == "driver":
             job.kill()
@@ -152,11 +156,11 @@ def test_a_kill_changes_nothing(site, calm, seed):
 def test_a_new_node_takes_over_from_frozen_actors(site, calm):
     with site.counting() as counts:
         job = site.start("frozen")
-        site.await_shards(job, 10)
+        site.await_shards(job, 2)
         frozen = site.nodes.actors()
         try:
             frozen[0].send_signal(signal.SIGSTOP)
-            site.await_shards(job, 10)  # more than a round holds
+            site.await_shards(job, 5)  # more than a round holds
             frozen[1].send_signal(signal.SIGSTOP)
             site.nodes.add()
             result, _ = site.finish(job, "frozen")
