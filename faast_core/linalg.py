@@ -31,9 +31,12 @@ def standardising_basis(moment: Tensor, mean: Tensor) -> Tensor:
 
 def shrink(matrix: Tensor, cutoff: float) -> tuple[Tensor, Tensor, Tensor]:
     """L and R, where L R^T has `cutoff` taken off each singular value, and the values before."""
-    left, values, right = torch.linalg.svd(matrix, full_matrices=False)
+    # Quicker than an SVD, and as exact for the large values, which alone are kept.
+    squares, vectors = torch.linalg.eigh(matrix.T @ matrix)
+    values = squares.flip(0).clamp_min(0).sqrt()
     rank = int((values > cutoff).sum())
-    return left[:, :rank] * (values[:rank] - cutoff), right[:rank].T, values
+    right = vectors.flip(1)[:, :rank]
+    return matrix @ right * (1 - cutoff / values[:rank]), right, values
 
 
 @dataclass(frozen=True)
