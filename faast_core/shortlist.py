@@ -31,7 +31,11 @@ class Shortlist:
         logits = torch.nn.functional.linear(x, self.rows, offsets)
         if ROWS in weights:
             logits = logits.float()  # in bfloat16, most corrections would be rounded away
-            logits[:, self.with_rows] += (self.scale * z).to(x.dtype) @ weights[ROWS].to(x).T
+            own = (self.scale * z).to(x.dtype) @ weights[ROWS].to(x).T
+            if isinstance(self.with_rows, slice):
+                logits[:, self.with_rows] += own
+            else:
+                logits.scatter_add_(1, self.with_rows.to(own.device).expand_as(own), own.float())
         return logits
 
     def places(self, tokens: Tensor) -> Tensor:
