@@ -21,6 +21,8 @@ from faast_core.errors import FaastError, first_line
 from pipelines.home import faast_home, redacted
 
 _EXPERIMENT = "faast"
+_AS_TRAINING = {"mlflow.experimentKind": "custom_model_development"}
+"""Or MLflow's UI shows the runs as evaluations of a chat application."""
 _IMPATIENT = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1", "MLFLOW_HTTP_REQUEST_TIMEOUT": "5"}
 
 
@@ -48,7 +50,7 @@ class Store:
         place = None if self.name.startswith("http") else (faast_home() / "artifacts").as_uri()
         if not self.client.get_experiment_by_name(name):
             with suppress(MlflowException):  # another job was quicker
-                self.client.create_experiment(name, place)
+                self.client.create_experiment(name, place, _AS_TRAINING)
         found = self.client.get_experiment_by_name(name)
         if found is None or found.lifecycle_stage != "active":
             raise FaastError(
