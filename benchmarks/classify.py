@@ -9,6 +9,7 @@ import torch
 from benchmarks.job import run_job, under_allocator
 from faast_core.catalog import KINDS
 from faast_core.device import default_device, fast_dtype
+from faast_core.kernels import speed_up
 from faast_core.models import load_model, load_tokenizer
 from pipelines.inputs import Inputs
 
@@ -36,6 +37,7 @@ def _bare(name: str, texts: list[str], most: int) -> float:
 
     device, tokenizer = default_device(), load_tokenizer(name, None)
     model, _ = load_model(AutoModel, name, None, device, fast_dtype(device))
+    speed_up(model)
     rows = sorted(tokenizer(texts, truncation=True, max_length=most)["input_ids"], key=len)
     rates = []
     for budget in _BATCH_TOKENS[device.type]:

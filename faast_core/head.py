@@ -75,11 +75,11 @@ def after_head(model: Any) -> tuple[float, Tensor]:
 class Head:
     """The head as logits = z E^T + bias, computed in chunks and never for a whole batch."""
 
-    def __init__(self, model: Any, dtype: torch.dtype) -> None:
+    def __init__(self, model: Any, centred: Tensor) -> None:
         head, (scale, bias) = linear_head(model), after_head(model)
         self.vocabulary, self.width = head.weight.shape
         padding = -self.vocabulary % _PAD_TO
-        self._rows = F.pad(centred_rows(head).mul_(scale), (0, 0, 0, padding)).to(dtype)
+        self._rows = F.pad(centred.mul_(scale), (0, 0, 0, padding)).to(head.weight)
         if head.bias is not None:
             bias = bias + scale * head.bias.detach().float()
         if not self._rows.sum().isfinite():

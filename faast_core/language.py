@@ -15,8 +15,9 @@ from faast_core.anchor import Sampler
 from faast_core.base import Base
 from faast_core.device import Batcher, fast_dtype, on_each_core
 from faast_core.errors import NON_FINITE, FaastError
-from faast_core.head import Head, head_inputs
-from faast_core.models import fuse_activations, load_language_model, load_tokenizer
+from faast_core.head import Head, centred_rows, head_inputs, linear_head
+from faast_core.kernels import speed_up
+from faast_core.models import load_language_model, load_tokenizer
 from faast_core.protocols import Tensors
 from faast_core.sequences import Batch, Line, with_sources
 
@@ -36,26 +37,27 @@ class TokenStates:
 
 
 class LanguageModel:
-    def __init__(self, model: Any, tokenizer: Any, base: Base) -> None:
+    def __init__(self, model: Any, tokenizer: Any, base: Base, device: torch.device) -> None:
         self.model, self.tokenizer, self.base = model, tokenizer, base
-        dtype = fast_dtype(model.device)
-        self.head = Head(model, dtype)  # before the cast: E is centred at full precision
+        # E is centred at full precision, and the device never holds more than the cast model.
+        dtype, rows = fast_dtype(device), centred_rows(linear_head(model))
+        for parameter in model.parameters():  # not buffers: rotary angles need float32
+            parameter.data = parameter.data.to(dtype)
+        self.head = Head(model.to(device), rows)
         if len(tokenizer) > self.head.vocabulary:
             raise FaastError(
                 f"the tokenizer of {base.name} has {len(tokenizer)} tokens but its head has "
                 f"{self.head.vocabulary}. Save the model with its own tokenizer."
             )
-        for parameter in model.parameters():  # not buffers: rotary angles need float32
-            parameter.data = parameter.data.to(dtype)
-        fuse_activations(model)
+        speed_up(model)
         self.causal = not model.config.is_encoder_decoder
         self.sampler = Sampler(model, tokenizer, self.head, base) if self.causal else None
         self.batcher = Batcher(_BATCH_TOKENS[model.device.type])
 
     @staticmethod
     def load(name: str, revision: str | None, device: torch.device) -> "LanguageModel":
-        model, base = load_language_model(name, revision, device, "auto")
-        return LanguageModel(model, load_tokenizer(name, base.revision), base)
+        model, base = load_language_model(name, revision, torch.device("cpu"), "auto")
+        return LanguageModel(model, load_tokenizer(name, base.revision), base, device)
 
     def map(self, run: Callable[[Batch], Result], lines: Sequence[Line]) -> Iterator[Result]:
         """Yield `run(batch)`, without gradients, for batches that cover the lines."""

@@ -5,8 +5,6 @@ from typing import Any
 
 import torch
 import transformers
-from torch import nn
-from transformers.activations import NewGELUActivation
 
 from faast_core.base import Base
 from faast_core.errors import FaastError
@@ -77,11 +75,3 @@ def start_ids(tokenizer: Any) -> list[int]:
     """The start token, if the tokenizer adds one. Its end token would close a prompt."""
     start = tokenizer.bos_token_id
     return [start] if tokenizer("a")["input_ids"][0] == start else []
-
-
-def fuse_activations(model: nn.Module) -> None:
-    """Swap GPT-2's GELU, which is several small kernels, for the same function in one."""
-    for parent in list(model.modules()):
-        for name, child in parent.named_children():
-            if isinstance(child, NewGELUActivation):
-                setattr(parent, name, nn.GELU(approximate="tanh"))

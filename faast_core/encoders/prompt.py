@@ -11,9 +11,9 @@ from torch import Tensor
 from faast_core.encoders.tokens import TextEncoder
 from faast_core.errors import FaastError
 from faast_core.head import head_inputs
+from faast_core.kernels import speed_up
 from faast_core.models import (
     context_length,
-    fuse_activations,
     load_model,
     load_tokenizer,
     start_ids,
@@ -35,7 +35,7 @@ class PromptEncoder(TextEncoder):
         self.model, self.base = load_model(
             transformers.AutoModelForCausalLM, name, revision, self.device, self.dtype
         )
-        fuse_activations(self.model)
+        speed_up(self.model)
         self.tokenizer = load_tokenizer(name, revision)
         self.pad_id, self.batcher = self.tokenizer.pad_token_id or 0, self._token_batcher()
         self.max_tokens = context_length(self.model, MAX_TOKENS)

@@ -12,6 +12,7 @@ from torch.nn.functional import normalize
 from faast_core.encoders.files import find_file, read_json
 from faast_core.encoders.tokens import TextEncoder
 from faast_core.errors import FaastError
+from faast_core.kernels import speed_up
 from faast_core.models import load_model, load_tokenizer
 from faast_core.protocols import Record
 
@@ -41,6 +42,7 @@ class SentenceEncoder(TextEncoder):
         encoder_only = read_json(name, revision, "config.json").get("model_type") in ("t5", "mt5")
         auto = transformers.AutoModelForTextEncoding if encoder_only else transformers.AutoModel
         self.model, self.base = load_model(auto, name, revision, self.device, self.dtype)
+        speed_up(self.model)
         self.tokenizer = load_tokenizer(name, revision)
         self.pad_id, self.batcher = self.tokenizer.pad_token_id or 0, self._token_batcher()
         settings = read_json(name, revision, "sentence_bert_config.json")

@@ -39,7 +39,7 @@ class LabelMemories(Memories):
                 f"memories need a causal language model, which {self.task.base.name} is not. "
                 "Give one as --model, such as openai-community/gpt2."
             )
-        return LanguageModel(encoder.model, encoder.tokenizer, encoder.base)
+        return LanguageModel(encoder.model, encoder.tokenizer, encoder.base, encoder.device)
 
     def encode(self, examples: Sequence[Example]) -> Iterator[Labelled]:
         yield Labelled(examples)

@@ -207,6 +207,8 @@ def _gradients(
     listed: Shortlist, z: Tensor, errors: Tensor, weights: Tensors
 ) -> tuple[Tensor, Tensors]:
     """The values v, and G and g, from each position's wanted distribution less its prediction."""
-    v = (errors.to(listed.rows) @ listed.rows).float()
-    rows = {"g": errors[:, listed.with_rows].float().T @ z} if ROWS in weights else {}
+    errors = errors.to(listed.rows)
+    v = (errors @ listed.rows).float()
+    # g is a product with the vocabulary like the head's, and no solve magnifies its rounding.
+    rows = {"g": errors[:, listed.with_rows].T @ z.to(errors)} if ROWS in weights else {}
     return v, {"G": z.T @ v} | rows

@@ -126,8 +126,8 @@ def test_a_kill_changes_nothing(site, calm, seed):
     name = f"{victim}-{seed}"
     with site.counting() as counts:
         job = site.start(name)
-        # Start-up is most of so small a job, so three kills in four wait for a random shard, and one
-        # for a random time.
+        # Start-up is most of so small a job, so three kills in four wait for a random shard,
+        # and one for a random time.
         if seed % 4 < 3:
             site.await_shards(job, draw.randrange(1, len(calm[2])))
             time.sleep(draw.uniform(0, 0.2))
