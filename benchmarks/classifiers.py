@@ -13,6 +13,7 @@ from faast_core import Classifier
 from faast_core.catalog import KINDS
 from faast_core.device import default_device, peak_bytes
 from faast_core.encoders.photos import open_photo
+from faast_core.encoders.vision import ImageEncoder
 from faast_core.plan import draw_shots
 from pipelines.inputs import Inputs
 
@@ -53,7 +54,7 @@ def _finetune(model: str, inputs: list[Any], labels: list[str], epochs: int = 3)
     (clip, transform), device = loaded, default_device()
     names, index = np.unique(labels, return_inverse=True)
     captions: Any = open_clip.get_tokenizer(f"hf-hub:{model}")(
-        [f"A photo of a {n}." for n in names]
+        [ImageEncoder.default_prompt.format(label=name.replace("_", " ")) for name in names]
     )
     # Batch norms keep their statistics, which small batches would spoil.
     head = clip.to(device).eval().encode_text(captions.to(device), True).detach().requires_grad_()

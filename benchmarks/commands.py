@@ -36,8 +36,8 @@ def main() -> None:
             subprocess.run(
                 [faast, command, *options], cwd=folder, env=environment, stdout=quiet, check=True
             )
-            seconds[command] = {"seconds": time.perf_counter() - started}
-    print_table(seconds)
+            seconds[command] = time.perf_counter() - started
+    print_table({"seconds": seconds})
 
 
 if __name__ == "__main__":

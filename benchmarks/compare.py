@@ -35,7 +35,8 @@ def main() -> None:
     add("--only", nargs="+", metavar="CONTENDER")
     add("--learned", type=options.limit, help="tokens (default: 32,768), or shots (16), or `all`")
     add("--tested", type=options.limit, default=8192, help="tokens or examples, or `all`")
-    add("--general", metavar="DATA", help="text to measure harm on")
+    add("--general", metavar="DATA", help="to measure harm on; default: the model's samples")
+    add("--readout", metavar="URI", help="for `paper`, which otherwise has the output memory alone")
     add("--rates", type=float, nargs="+", default=Contest.rates, help="for LoRA's trial")
     args = parser.parse_args()
     kind, tested = KINDS[args.task], args.tested or None
@@ -44,7 +45,7 @@ def main() -> None:
     ) or None
     model = args.model or kind.model
     if args.task == "text":
-        contest = Contest(model, args.data, learned, rates=tuple(args.rates))
+        contest = Contest(model, args.data, learned, rates=tuple(args.rates), readout=args.readout)
         names = CONTENDERS
         measure = partial(
             language.measure, contest=contest, general=args.general, test_tokens=tested

@@ -1,9 +1,14 @@
-"""Ways to adapt a causal language model. Each gets the same windows, and gives a stock model."""
+"""Ways to adapt a causal language model. Each gets the same windows, and gives a stock model.
 
+All learn in a job's precision, and are then scored in float32.
+"""
+
+import gc
 import math
+import sys
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from itertools import chain
 from typing import Any
@@ -14,17 +19,23 @@ from peft import LoraConfig, get_peft_model
 from torch import Tensor, nn
 
 from faast_core.catalog import KINDS
-from faast_core.device import default_device
+from faast_core.device import default_device, fast_dtype, peak_bytes
 from faast_core.engine import local_engine
-from faast_core.head import linear_head
+from faast_core.folding import Attachment
+from faast_core.head import centred_rows, linear_head
+from faast_core.kernels import fuse_activations
 from faast_core.learning import Settings, run_rounds
+from faast_core.models import load_language_model
+from faast_core.readout import with_readout
 from faast_core.recipe import Recipe
 from faast_core.selection import Splits, select
-from faast_core.worker import LocalPool
+from pipelines import registry
 from pipelines.inputs import Inputs
 
 _TRIAL_CHECK_WINDOWS = 4
 _NEIGHBOURS = 1024
+_MOST_KEYS = 2**20
+"""The search is exact, and its keys lie on the device."""
 
 
 @dataclass(frozen=True)
@@ -35,14 +46,31 @@ class Contest:
     trial_tokens: int = 32768
     rates: tuple[float, ...] = (3e-4, 1e-3, 3e-3)
     """LoRA's learning rates to try. The head's are a tenth of them."""
+    readout: str | None = None
 
     @cached_property
     def splits(self) -> Splits:
         return Inputs(data=self.data).splits(KINDS["text"])
 
     def task(self) -> Any:
-        """With the precision, attention kernel and fused activation of a job's model."""
         return Recipe.of("text", model=self.model).build(default_device())[0]
+
+    def stock(self, dtype: torch.dtype | None = None) -> Any:
+        """With the precision, fused activation and centred head of a job's model."""
+        device = default_device()
+        model = load_language_model(self.model, None, torch.device("cpu"), torch.float32)[0]
+        fuse_activations(model)
+        head = linear_head(model)
+        head.weight = nn.Parameter(centred_rows(head), requires_grad=False)
+        for parameter in model.parameters():
+            parameter.data = parameter.data.to(dtype or fast_dtype(device))
+        return model.to(device)
+
+    def rows(self) -> Tensor:
+        rows = windows(self.task(), self.splits.train, self.tokens)
+        if len(rows) < 2 * _TRIAL_CHECK_WINDOWS:
+            sys.exit(f"A trial needs {2 * _TRIAL_CHECK_WINDOWS} full windows. Give more text.")
+        return rows
 
 
 @dataclass(frozen=True)
@@ -52,6 +80,7 @@ class Adapted:
     """Of learning, with the settings that were chosen."""
     tuning_seconds: float = 0.0
     stored_bytes: int = 0
+    peak_bytes: int = field(default_factory=peak_bytes)
 
 
 def windows(task: Any, files: Any, tokens: int | None) -> Tensor:
@@ -62,6 +91,8 @@ def windows(task: Any, files: Any, tokens: int | None) -> Tensor:
             break
         if example["size"] == task.window:
             found.append(np.frombuffer(example["ids"], np.int32))
+    if not found:
+        sys.exit(f"No file fills a window of {task.window} tokens. Join them.")
     return torch.tensor(np.stack(found), dtype=torch.long, device=default_device())
 
 
@@ -72,19 +103,20 @@ def perplexity(model: Any, rows: Tensor) -> float:
 
 
 def base(contest: Contest) -> Adapted:
-    return Adapted(contest.task().language.model)
+    return Adapted(contest.stock())
 
 
 def faast(method: str, contest: Contest) -> Adapted:
-    pool = LocalPool(recipe := Recipe.of("text", method, contest.model))
-    with local_engine(recipe, pool) as engine:
+    recipe = Recipe.of("text", method, contest.model)
+    if method == "paper" and contest.readout:
+        recipe = with_readout(recipe, registry.fetch(contest.readout, True)[0])
+    with local_engine(recipe) as engine:
         data = select(engine, Splits(train=contest.splits.train), limit=contest.tokens)
         learned = run_rounds(engine, data, Settings())
-    language = pool.call(lambda worker: worker.task.language)
-    language.head.centre(language.model)
-    learned.weights.attach(language.model)
+    peak = peak_bytes()
+    Attachment(model := contest.stock().float(), learned.weights.tensors)
     stored = sum(tensor.nbytes for tensor in learned.weights.tensors.values())
-    return Adapted(language.model, learned.seconds, 0, stored)
+    return Adapted(model, learned.seconds, 0, stored, peak)
 
 
 def with_lora(model: Any) -> Any:
@@ -95,8 +127,9 @@ def with_lora(model: Any) -> Any:
 
 def with_free_head(model: Any) -> Any:
     """Only the head learns, so no gradient passes through the layers."""
-    head = linear_head(model)
-    head.weight = nn.Parameter(head.weight.detach().clone())
+    head: Any = linear_head(model)
+    head.weight = nn.Parameter(head.weight.float())  # in bfloat16, small updates would be lost
+    head.forward = lambda z: nn.functional.linear(z, head.weight.to(z.dtype), head.bias)
     return model
 
 
@@ -104,7 +137,8 @@ def train(model: Any, rows: Tensor, rate: float) -> float:
     """One shuffled epoch of AdamW, whose rate falls to 0. Returns the seconds."""
     order = torch.randperm(len(rows), generator=torch.Generator().manual_seed(0))
     batches = rows[order].split(8 if rows.is_cuda else 1)
-    optimiser = torch.optim.AdamW([p for p in model.parameters() if p.requires_grad], rate)
+    free = [p for p in model.parameters() if p.requires_grad]
+    optimiser = torch.optim.AdamW(free, rate, fused=True)
     schedule = torch.optim.lr_scheduler.LinearLR(optimiser, 1, 0, len(batches))
     started = time.perf_counter()
     for ids in batches:
@@ -118,27 +152,32 @@ def train(model: Any, rows: Tensor, rate: float) -> float:
 
 
 def trained(prepare: Callable[[Any], Any], factor: float, contest: Contest) -> Adapted:
-    rows = windows(contest.task(), contest.splits.train, contest.tokens)
+    rows = contest.rows()
     check, rest = rows[:_TRIAL_CHECK_WINDOWS], rows[_TRIAL_CHECK_WINDOWS:]
     tuning, scores = 0.0, dict.fromkeys(contest.rates, 0.0)
     for rate in contest.rates if len(contest.rates) > 1 else ():
-        model = prepare(contest.task().language.model)
+        model = prepare(contest.stock())
         trial = rest[: contest.trial_tokens // rows.shape[1] - len(check)]
         tuning += train(model, trial, factor * rate)
         scores[rate] = perplexity(model, check)
-    model = prepare(contest.task().language.model)
+        del model
+        gc.collect()
+    model = prepare(contest.stock())
     print(f"learning rate {(rate := factor * min(scores, key=scores.__getitem__)):g}")
     seconds = train(model, rows, rate)
     stored = sum(p.nbytes for p in model.parameters() if p.requires_grad)
+    peak, model = peak_bytes(), model.float()
     merged = model.merge_and_unload() if hasattr(model, "merge_and_unload") else model
-    return Adapted(merged.requires_grad_(False), seconds, tuning, stored)
+    return Adapted(merged.requires_grad_(False), seconds, tuning, stored, peak)
 
 
 @torch.no_grad()
 def knn_lm(contest: Contest) -> Adapted:
     """Exact search over the inputs of the last feed-forward layer, as in Khandelwal et al."""
-    task, seen = contest.task(), {}
-    model, rows = task.language.model, windows(task, contest.splits.train, contest.tokens)
+    rows, model, seen = contest.rows(), contest.stock(), {}
+    if rows.numel() > _MOST_KEYS:
+        print(f"kNN-LM keeps only the first {_MOST_KEYS:,} tokens")
+        rows = rows[: _MOST_KEYS // rows.shape[1]]
     last = [module for name, module in model.named_modules() if name.endswith(".mlp")][-1]
     last.register_forward_pre_hook(lambda _, args: seen.update(keys=args[0].float()))
 
@@ -148,6 +187,7 @@ def knn_lm(contest: Contest) -> Adapted:
 
     started = time.perf_counter()
     keys, values = torch.cat([keys_of(row) for row in rows]), rows[:, 1:].flatten()
+    keys[0, 0].item()  # waits for a GPU
     stored, held = time.perf_counter(), _TRIAL_CHECK_WINDOWS * (rows.shape[1] - 1)
 
     def nearest(queries: Tensor, first: int = 0) -> tuple[Tensor, Tensor]:

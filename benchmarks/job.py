@@ -37,7 +37,7 @@ def run_job(*arguments: str, watch_memory: bool = False) -> dict[str, Any]:
 
 
 def print_table(rows: dict[str, dict[str, float]]) -> None:
-    print(pd.DataFrame.from_dict(rows, "index").to_string(float_format="{:.4g}".format), flush=True)
+    print(pd.DataFrame(rows).to_string(float_format="{:.4g}".format, na_rep=""), flush=True)
 
 
 def _summed_pss(pid: int) -> int:

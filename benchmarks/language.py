@@ -8,7 +8,6 @@ import torch
 
 from benchmarks.contenders import CONTENDERS, Contest, perplexity, windows
 from faast_core.catalog import KINDS
-from faast_core.device import peak_bytes
 from pipelines.inputs import Inputs
 
 _QUESTIONS = (
@@ -38,17 +37,20 @@ def measure(
     figures = {
         "seconds": adapted.seconds,
         "tuning_seconds": adapted.tuning_seconds,
-        "peak_gigabytes": peak_bytes() / 1e9,
+        "peak_gigabytes": adapted.peak_bytes / 1e9,
         "stored_megabytes": adapted.stored_bytes / 1e6,
     }
-    task, model = contest.task(), adapted.model
+    task, model = contest.task(), adapted.model.float()
     figures["perplexity"] = perplexity(model, windows(task, contest.splits.test, test_tokens))
     if general:
         files = Inputs().files(general, KINDS["text"]).for_testing()
-        figures["general_perplexity"] = perplexity(model, windows(task, files, test_tokens))
+        rows = windows(task, files, test_tokens)
+    else:
+        rows = torch.tensor([line.ids for line in task.language.sampler.lines(0)])
+    figures["general_perplexity"] = perplexity(model, rows.to(model.device))
     if task.language.tokenizer.chat_template:
         figures |= _chat(model, task.language.tokenizer)
-    return figures | {"generation_speed": _speed(model, task.language.model)}
+    return figures | {"generation_speed": _speed(model, contest.stock(torch.float32))}
 
 
 def _chat(model: Any, tokenizer: Any) -> dict[str, float]:

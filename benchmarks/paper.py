@@ -3,17 +3,20 @@
 import argparse
 import subprocess
 import sys
+import zlib
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 from benchmarks.job import print_table, run_job
+from faast_core.catalog import KINDS
+from jobs.classify import PRESETS
+from jobs.wikitext import DATA as WIKITEXT
 from pipelines.home import local_copy
+from pipelines.inputs import Inputs
 
 Rows = Iterator[tuple[str, dict[str, float]]]
-_SHOWN = ("accuracy", "perplexity", "bleu")
-_IMAGES = {"cifar10": "uoft-cs/cifar10", "mini-imagenet": "timm/mini-imagenet"}
-_WIKITEXT = "Salesforce/wikitext:wikitext-103-raw-v1"
+_SHOWN = ("accuracy", "perplexity", "bleu", "seconds", "megabytes")
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,8 @@ class Size:
     episodes: str
     memory_tokens: tuple[str, ...]
     memories: tuple[str, ...]
+    corpus: str | None = None
+    """For general readouts. By default, `faast readout`'s own."""
 
 
 SMALL = Size(
@@ -56,18 +61,28 @@ FULL = Size(
 
 def images(size: Size) -> Rows:
     """With the ablation of pinv against softmax and linear attention."""
-    for preset, data in _IMAGES.items():
+    for preset in ("cifar10", "mini-imagenet"):
         job = "classify", f"--preset={preset}", "--method=paper", "--baselines", *_rows(size)
         yield f"{preset}, 5 shots", _run(*job, "--shots=5", f"--episodes={size.episodes}")
         yield f"{preset}, all", _run(*job)
-        learned = "all" if size is FULL else "5"
+        learned = "all" if size.examples == "all" else "5"
         _compare(
-            str(local_copy(preset) or data),
+            _data(preset),
             learned,
             size.test_examples,
             "--task=labelled-images",
             "--only=finetune",
         )
+
+
+def labels(size: Size) -> Rows:
+    """Names with no meaning, with and without the identity as a prior."""
+    files = Inputs(data=_data("mini-imagenet")).splits(KINDS["labelled-images"]).test or ()
+    names = sorted({record["label"] for file in files for record in file.records()})
+    ids = [f"{name}=n{zlib.crc32(name.encode()) % 10**8:08}" for name in names]
+    job = "classify", "--preset=mini-imagenet", "--method=paper", *_rows(size)
+    yield "with the prior", _run(*job, "--label-words", *ids)
+    yield "without it", _run(*job, "--no-prior", "--label-words", *ids)
 
 
 def sentiment(size: Size) -> Rows:
@@ -82,9 +97,9 @@ def sentiment(size: Size) -> Rows:
 
 def wikitext(size: Size) -> Rows:
     yield "general readout", _wikitext(size, _readout(size))
-    yield "in-domain readout", _wikitext(size, _readout(size, f"--data={_WIKITEXT}"))
+    yield "in-domain readout", _wikitext(size, _readout(size, f"--data={WIKITEXT}"))
     rivals = f"--model={size.models[0]}", "--only", "head", "lora", "knn"
-    _compare(_WIKITEXT, size.tokens, size.test_tokens, *rivals)
+    _compare(WIKITEXT, size.tokens, size.test_tokens, *rivals)
 
 
 def translation(size: Size) -> Rows:
@@ -115,6 +130,10 @@ def depth(size: Size) -> Rows:
         yield model, _wikitext(size, _readout(size, f"--model={model}"))
 
 
+def _data(preset: str) -> str:
+    return str(local_copy(preset) or PRESETS[preset]["data"])
+
+
 def _rows(size: Size) -> tuple[str, ...]:
     return f"--max-examples={size.examples}", f"--max-test-examples={size.test_examples}"
 
@@ -122,7 +141,8 @@ def _rows(size: Size) -> tuple[str, ...]:
 @cache
 def _readout(size: Size, *options: str) -> str:
     job = "readout", f"--model={size.models[0]}", f"--max-tokens={size.tokens}"
-    return run_job(*job, *options)["model_uri"]
+    corpus = [f"--data={size.corpus}"] if size.corpus else []
+    return run_job(*job, *corpus, *options)["model_uri"]
 
 
 def _wikitext(size: Size, readout: str, *options: str) -> dict[str, float]:
@@ -142,7 +162,7 @@ def _compare(data: str, learned: str, tested: str, *options: str) -> None:
 
 TABLES: dict[str, Callable[[Size], Rows]] = {
     table.__name__: table
-    for table in (images, sentiment, wikitext, translation, cutoff, memory, depth)
+    for table in (images, labels, sentiment, wikitext, translation, cutoff, memory, depth)
 }
 
 
@@ -150,9 +170,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=TABLES, default=list(TABLES))
     parser.add_argument("--full", action="store_true", help="the paper's models and data")
+    parser.add_argument("--corpus", metavar="DATA", help="for readouts; default: OpenWebText2")
     args = parser.parse_args()
+    size = replace(FULL if args.full else SMALL, corpus=args.corpus)
     for name in args.only:
-        print_table(dict(TABLES[name](FULL if args.full else SMALL)))
+        print_table(dict(TABLES[name](size)))
 
 
 if __name__ == "__main__":

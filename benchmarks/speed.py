@@ -2,7 +2,7 @@
 
 import argparse
 
-from benchmarks.contenders import Contest, train, windows, with_lora
+from benchmarks.contenders import Contest, train, with_lora
 from benchmarks.job import run_job, under_allocator
 from faast_core.catalog import KINDS
 
@@ -20,8 +20,7 @@ def main() -> None:
     metrics = run_job("text", *options, *job_options)["metrics"]
     ours, tokens = metrics["learn_tokens_per_second"], int(metrics["tokens"])
     contest = Contest(args.model, args.data, args.lora_tokens or tokens)
-    rows = windows(task := contest.task(), contest.splits.train, contest.tokens)
-    model = with_lora(task.language.model)
+    rows, model = contest.rows(), with_lora(contest.stock())
     train(model, rows[:_WARM_UP_WINDOWS], 2e-4)
     lora = rows.numel() / train(model, rows, 2e-4)
     print(f"FAAST {ours:,.0f} tokens a second on {tokens:,}; LoRA {lora:,.0f} on {rows.numel():,}")

@@ -1,5 +1,6 @@
 """Put prompts and responses to a model in its own form. Stored weights depend on these forms."""
 
+import threading
 from typing import Any
 
 from jinja2 import TemplateError
@@ -25,6 +26,8 @@ class Dialogue:
 
     def __init__(self, model: Any, tokenizer: Any, prompt: str | None, pair: str | None) -> None:
         self._tokenizer, self.pair = tokenizer, pair
+        # Whether special tokens are split is the tokenizer's state, which each call sets.
+        self._tokenising = threading.Lock()
         self._causal = not model.config.is_encoder_decoder
         self._chat = self._causal and bool(tokenizer.chat_template)
         self._wrapper = prompt or self._usual_wrapper(model.config.model_type)
@@ -52,6 +55,10 @@ class Dialogue:
 
     def line(self, messages: Messages, place: str, response: str | None = None) -> Line:
         """The messages and, if there is one, their response."""
+        with self._tokenising:
+            return self._line(messages, place, response)
+
+    def _line(self, messages: Messages, place: str, response: str | None) -> Line:
         answer, source = [], None
         if self._chat:
             try:

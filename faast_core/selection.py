@@ -111,12 +111,6 @@ def select(
     seen, test = train, None
     if splits.test:
         test = engine.take("test", splits.test, test_limit, seed)
-        if repeats := int(np.isin(test["key"], train["key"]).sum()):
-            report.metrics["test_examples_in_train"] = repeats
-            report.notes.append(
-                f"{repeats:,} of {len(test):,} test examples also stand in the training data, "
-                "which flatters the result."
-            )
     elif splits.test is not None:
         share = min(size_of(train) // _TEST_SHARE, test_limit or _TEST_MOST)
         aside, rest = set_aside(train, share, seed + 1)
@@ -127,6 +121,13 @@ def select(
         else:
             note = "There is no test data and too little to hold out, so there is no score."
         report.notes.append(note)
+    learned = np.append(train["key"], (known or Ledger()).learned.keys)
+    if test is not None and (repeats := int(np.isin(test["key"], learned).sum())):
+        report.metrics["test_examples_in_train"] = repeats
+        report.notes.append(
+            f"{repeats:,} of {len(test):,} test examples also stand in the training data, "
+            "which flatters the result."
+        )
     return Selection(train=train, validation=validation, test=test, seen=seen, report=report)
 
 

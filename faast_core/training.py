@@ -13,17 +13,23 @@ from torch.nn.parallel import DistributedDataParallel
 from transformers.optimization import get_cosine_schedule_with_warmup
 
 from faast_core import streams
+from faast_core.engine import Engine
 from faast_core.errors import NON_FINITE, FaastError
 from faast_core.head import head_inputs
+from faast_core.learning import ledger_of
 from faast_core.linalg import ALPHA
 from faast_core.methods.memories import CHUNK_TOKENS, Memories
 from faast_core.protocols import Tensors
-from faast_core.readout import READOUT, SCORER
+from faast_core.readout import READOUT, SCORER, carrying
 from faast_core.sequences import Batch, Line
-from faast_core.staging import read_examples
+from faast_core.staging import read_examples, size_of
 from faast_core.storage import Folder
 from faast_core.sums import Sums
+from faast_core.weights import Card, Statistics, Weights
+from faast_core.worker import read_sums, read_weights
 
+TRAINED = "trained"
+"""The state that holds the memory when training ends."""
 _DECAY = 0.9
 """For each `CHUNK_TOKENS` that are written."""
 _DROPOUT = 0.1
@@ -182,3 +188,18 @@ class Trainer:
         with warnings.catch_warnings(action="ignore"):  # that the optimiser has not stepped
             for _ in self.losses:
                 self._schedule.step()
+
+
+def trained_weights(engine: Engine, index: pa.Table, readout: Tensors, data: str) -> Weights:
+    """`paper` weights like any other, whose memory holds the last of the corpus."""
+    card = Card(
+        recipe=carrying(engine.recipe, readout),
+        base=engine.setup.base,
+        unit=engine.setup.unit,
+        size=size_of(index),
+        step=ALPHA,
+        exact=False,
+        data=[data],
+    )
+    statistics = Statistics(read_sums(engine.work, TRAINED), ledger_of(index, index, ALPHA))
+    return Weights(card, read_weights(engine.work, TRAINED), statistics)

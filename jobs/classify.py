@@ -9,7 +9,7 @@ from faast_core.errors import FaastError
 from jobs import options, shell
 
 _SENTIMENT = {"model": KINDS["text"].model, "prompt": "Review: {text}\nSentiment:"}
-_PRESETS: dict[str, dict[str, Any]] = {
+PRESETS: dict[str, dict[str, Any]] = {
     "cifar10": {"data": "uoft-cs/cifar10"},
     "mini-imagenet": {"data": "timm/mini-imagenet"},
     "sst2": {"data": "stanfordnlp/sst2", **_SENTIMENT},
@@ -24,9 +24,10 @@ _PRESETS: dict[str, dict[str, Any]] = {
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--data", help=f"{options.DATA_HELP}; also a folder of class folders")
-    add("--preset", choices=_PRESETS, help="the data, model and prompt of one of the paper's tasks")
+    add("--preset", choices=PRESETS, help="the data, model and prompt of one of the paper's tasks")
     add("--prompt", help="wraps each text at {text} or, for photos, each label at {label}")
     add("--label-words", nargs="+", metavar="LABEL=WORDS", help="what the model reads for a label")
+    add("--no-prior", dest="prior", action="store_const", const=False, help="for --method paper")
     options.add_shots(parser, "learn K examples of each class", "score other methods on the keys")
     options.add_learning(parser, "labelled-texts", "examples")
     options.add_reading(parser, "text", "image", "label")
@@ -37,7 +38,7 @@ def learn(args: argparse.Namespace) -> dict[str, Any]:
     from pipelines.run import run_job
 
     preset_data = args.preset and not args.data
-    for name, value in _PRESETS.get(args.preset, {}).items():
+    for name, value in PRESETS.get(args.preset, {}).items():
         if name != "model" or not args.readout:  # which brings its own
             setattr(args, name, getattr(args, name) or value)
     if not args.data:
@@ -55,6 +56,7 @@ def learn(args: argparse.Namespace) -> dict[str, Any]:
     )
     words = dict(pair.split("=", 1) for pair in args.label_words or ())
     job = replace(job, options={"prompt": args.prompt, "label_words": words})
+    job = replace(job, tuning=job.tuning | {"prior": args.prior})
     return shell.summarise(run_job(job, shell.STARTED))
 
 

@@ -4,14 +4,11 @@ import argparse
 
 from jobs import shell, text
 
+DATA = "Salesforce/wikitext:wikitext-103-raw-v1"
+
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    text.configure(
-        parser,
-        title="wikitext",
-        data="Salesforce/wikitext:wikitext-103-raw-v1",
-        cpu_limits=(32768, 16384),
-    )
+    text.configure(parser, title="wikitext", data=DATA, cpu_limits=(32768, 16384))
 
 
 if __name__ == "__main__":

@@ -19,6 +19,7 @@ RECORD_LIMIT = 2**26
 """Characters in one line or cell."""
 _READ_BYTES = 2**22
 _CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".zstd": "zstd"}
+_STAMPS = ("mtime", "ino", "ETag", "etag", "LastModified", "blob_id")
 
 Rows = Iterator[tuple[str, dict[str, Any] | FaastError]]
 """For each row, its place in the file, and its cells by role or what is wrong with it."""
@@ -38,6 +39,11 @@ class Reading:
     @property
     def required(self) -> list[Column]:
         return [column for column in self.columns if not column.optional]
+
+    @property
+    def only_inputs(self) -> bool:
+        """Whether the rows are to be predicted."""
+        return self.by_row and len(self.required) == 1
 
     def wants(self, role: str) -> bool:
         return any(column.role == role for column in self.columns)
@@ -111,6 +117,11 @@ class File:
                 "with --encoding utf-16."
             )
         return text
+
+
+def stamp_of(info: dict[str, Any]) -> str:
+    """From a file system's `info`, what changes whenever the content does."""
+    return str([info.get(key) for key in _STAMPS])
 
 
 def format_of(name: str) -> str:

@@ -35,7 +35,7 @@ def plain_text(file: File) -> Rows:
         with file.open_text() as stream:
             for number, chunk in enumerate(iter(lambda: stream.read(_TEXT_CHUNK), "")):
                 yield f"part {number + 1}" if number else "start", {"text": file.checked(chunk)}
-    elif len(file.reading.required) == 1:  # inputs for a prediction, one a line
+    elif file.reading.only_inputs:
         for number, line in enumerate(file.lines(), 1):
             yield f"line {number}", {file.reading.columns[0].role: line.removesuffix("\n")}
     else:

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Callable
 from functools import cache
+from itertools import chain
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -12,7 +13,7 @@ from faast_core.progress import log
 from faast_core.storage import filesystem, sibling_url
 from pipelines.archives import talks, tar_members
 from pipelines.columns import Missing
-from pipelines.files import Reading, format_of
+from pipelines.files import Reading, format_of, stamp_of
 from pipelines.formats import PHOTO_SUFFIXES, TABLES, TEXT_SUFFIXES
 from pipelines.home import redacted
 from pipelines.records import DataFile
@@ -23,9 +24,8 @@ SPLITS = {"train": "train", "test": "test", "validation": "validation"} | dict.f
 _SPLIT_NAME = re.compile(rf"(?:^|\.)({'|'.join(SPLITS)})(?:[-_]?\d[^.]*)?(?:\.|$)", re.IGNORECASE)
 _NOT_DATA = re.compile(r"(readme|licen[cs]e|dataset_infos?|dataset_dict)(\.|$)", re.IGNORECASE)
 _HIDDEN = (".", "~$", "__MACOSX", "__pycache__")
-_STAMPS = ("mtime", "ino", "ETag", "etag", "LastModified", "blob_id")
 
-Splits = dict[str, list[DataFile]]
+BySplit = dict[str, list[DataFile]]
 
 
 def one_file(url: str, reading: Reading) -> DataFile:
@@ -37,10 +37,10 @@ def one_file(url: str, reading: Reading) -> DataFile:
 
 def _file(url: str, info: dict[str, Any], reading: Reading, label: str | None) -> DataFile:
     size = 1 if info.get("size") is None else info["size"]  # a web server need not say
-    return DataFile(url, size, str([info.get(key) for key in _STAMPS]), reading, label)
+    return DataFile(url, size, stamp_of(info), reading, label)
 
 
-def listed(argument: str, reading: Reading) -> Splits:
+def listed(argument: str, reading: Reading) -> BySplit:
     fs, path = filesystem(argument)
     if fs.isfile(path):
         return _unpacked({"train": [one_file(argument, reading)]})
@@ -73,6 +73,9 @@ def listed(argument: str, reading: Reading) -> Splits:
             "Excel or text files; a glob such as 'src/**/*.py' reads any other kind as text.",
             reading.columns[0].role,
         )
+    if reading.only_inputs and None in splits and "train" not in splits:
+        # Among other inputs, dev.csv is one more.
+        splits = {None: sorted(chain(*splits.values()), key=lambda file: file.name)}
     others = Counter(f"*{format_of(name)}" for name in set(visible) - set(chosen))
     if "train" in splits and None in splits:
         others["of no split, beside a train split"] = len(splits.pop(None))
@@ -85,9 +88,9 @@ def listed(argument: str, reading: Reading) -> Splits:
     return _unpacked({split or "train": files for split, files in splits.items()})
 
 
-def _unpacked(splits: Splits) -> Splits:
+def _unpacked(splits: BySplit) -> BySplit:
     """Archives replaced by the data in them, which may name its own splits."""
-    found: Splits = {}
+    found: BySplit = {}
     for split, file in ((split, file) for split, files in splits.items() for file in files):
         inside = {split: [file]}
         if file.name.lower().endswith(".zip"):

@@ -4,7 +4,7 @@ import csv
 import json
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from itertools import chain, islice
+from itertools import chain, islice, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,11 @@ from faast_core.errors import FaastError
 from faast_core.progress import log
 from faast_core.storage import replacing
 from pipelines import registry
+from pipelines.files import format_of
+from pipelines.formats import TABLES
 from pipelines.inputs import Inputs
+from pipelines.records import DataFile
+from pipelines.sheets import delimited, workbook
 
 Row = dict[str, Any]
 _ROWS_AT_ONCE = 256
@@ -35,6 +39,11 @@ def predict(uri: str, inputs: Inputs, output: Path, parameters: dict[str, Any]) 
     files = inputs.files(inputs.data, unlabelled).for_testing()
     if output.resolve() in (Path(file.url).resolve() for file in files):
         raise FaastError(f"--output {output} is the input. Choose another file.")
+    # Inputs that are files of their own have no row number to be matched by.
+    carried = ["file"]
+    if any(map(_has_gaps, files)):
+        log.info("Empty rows are passed over, so the column `place` tells each input's row")
+        carried = ["place"]
     predictor, count = predictor_class(weights), 0
 
     def batches() -> Iterator[list[Row]]:
@@ -42,14 +51,21 @@ def predict(uri: str, inputs: Inputs, output: Path, parameters: dict[str, Any]) 
         records = chain.from_iterable(file.records() for file in files)
         while batch := list(islice(records, _ROWS_AT_ONCE)):
             rows = zip(batch, predictor.predict(batch, **parameters), strict=True)
-            # Inputs that are files of their own have no row number to be matched by.
-            yield [row | {k: record[k] for k in record.keys() & {"file"}} for record, row in rows]
+            yield [row | {k: record[k] for k in record.keys() & carried} for record, row in rows]
             count += len(batch)
             log.info(f"Predicted {count:,} rows")
 
     with replacing(output) as draft:
         write(draft, batches())
     return uri, count
+
+
+def _has_gaps(file: DataFile) -> bool:
+    """Whether outputs would be out of step if they were pasted beside the sheet's rows."""
+    if TABLES.get(format_of(file.name)) not in (delimited, workbook):
+        return False
+    numbers = (int(record["place"].rpartition(" ")[2]) for record in file.records())
+    return any(after > before + 1 for before, after in pairwise(numbers))
 
 
 def _write_json_lines(path: Path, batches: Iterable[list[Row]]) -> None:

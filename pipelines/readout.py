@@ -4,16 +4,11 @@ from dataclasses import asdict, replace
 
 import numpy as np
 
-from faast_core.learning import ledger_of
-from faast_core.linalg import ALPHA
 from faast_core.protocols import Plot, Report
-from faast_core.readout import carrying
 from faast_core.recipe import Recipe
 from faast_core.selection import Trial
 from faast_core.staging import size_of
-from faast_core.training import Regime
-from faast_core.weights import Card, Statistics, Weights
-from faast_core.worker import read_sums, read_weights
+from faast_core.training import Regime, trained_weights
 from pipelines import registry
 from pipelines.home import redacted
 from pipelines.publish import Result, publish
@@ -25,7 +20,6 @@ _POINTS = 100
 
 
 def run_readout(job: Job, regime: Regime, started: float) -> Result:
-    """The version is `paper` weights like any other, whose memory holds the last of the corpus."""
     with tracked(job.title) as run:
         _, splits = job.inputs.task_and_splits(job.tasks)
         recipe = Recipe.of(job.tasks[0], job.method, job.model)
@@ -34,7 +28,7 @@ def run_readout(job: Job, regime: Regime, started: float) -> Result:
         run.log_params(job.inputs.arguments | asdict(regime))
         identity = job.title, regime, job.limits, job.cpu_limits, job.compute, name
         with ray_engine(recipe, job.compute, splits.train, identity, run) as (engine, pool):
-            from pipelines.training import TRAINED, train
+            from pipelines.training import train
 
             limits = limits_of(job, engine.setup.unit, pool.shape, run)
             index = engine.stage("training", splits.train, limits.train)
@@ -49,16 +43,6 @@ def run_readout(job: Job, regime: Regime, started: float) -> Result:
                 {"tokens": size_of(index), "loss": float(np.mean(means[-len(means) // 10 :]))},
                 {"loss": Plot("Training loss", "step", "nats", {"loss": line})},
             )
-            card = Card(
-                recipe=carrying(recipe, readout),
-                base=engine.setup.base,
-                unit=engine.setup.unit,
-                size=size_of(index),
-                step=ALPHA,
-                exact=False,
-                data=[redacted(job.inputs.data or "")],
-            )
-            statistics = Statistics(read_sums(engine.work, TRAINED), ledger_of(index, index, ALPHA))
-            weights = Weights(card, read_weights(engine.work, TRAINED), statistics)
+            weights = trained_weights(engine, index, readout, redacted(job.inputs.data or ""))
             result = publish(run, engine, weights, report, name, Trial(None, {}), started)
-        return replace(result, use="text --method paper --readout {} --data DATA")
+        return replace(result, use="text --readout {} --data DATA")

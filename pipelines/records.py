@@ -4,6 +4,7 @@ import posixpath
 import zlib
 from collections import deque
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from tarfile import TarError
 from typing import Any
@@ -15,7 +16,8 @@ from python_calamine import CalamineError
 from faast_core.errors import FaastError, Interrupted, first_line
 from faast_core.hub import UNREACHABLE
 from faast_core.protocols import Record
-from pipelines.files import RECORD_LIMIT, File, Rows, format_of
+from faast_core.storage import filesystem
+from pipelines.files import RECORD_LIMIT, File, Rows, format_of, stamp_of
 from pipelines.formats import TABLES, plain_text
 from pipelines.home import redacted
 
@@ -38,6 +40,21 @@ class DataFile(File):
             yield from self._records()
         except FaastError as error:
             yield self._bad(error)  # and with it the rest of the file
+
+    def photo_stamps(self) -> Iterator[str]:
+        """Of the photos that a table gives by path. They can change while the table does not."""
+        if self.label is not None or not self.reading.wants("image"):
+            return
+        with suppress(FaastError, UnicodeError, *_UNREADABLE):  # `records` will tell
+            for where, cells in self.rows():
+                source = (
+                    b"" if isinstance(cells, FaastError) else self._source(cells["image"], where)
+                )
+                if isinstance(source, str):
+                    fs, path = filesystem(source)
+                    yield stamp_of(fs.info(path))
+                elif source:
+                    return  # the table holds its photos
 
     def _bad(self, error: FaastError) -> Record:
         # A store that is down is no reason to skip what it holds.
@@ -114,16 +131,20 @@ class DataFile(File):
             value = int(value)
         return "" if value is None or value != value else str(value)  # NaN is pandas' empty cell
 
-    def _image(self, value: Any, place: str) -> bytes:
-        """Bytes, a path from the table's own folder, or `datasets`' struct of either."""
+    def _source(self, value: Any, place: str) -> bytes | str:
+        """Bytes or a URL, from bytes, a path from the table's folder, or a struct of either."""
         if isinstance(value, dict):
             value = value.get("bytes") or value.get("path")
         if isinstance(value, bytes) or not value:
             return value or b""
         if "://" in (path := str(value).strip().replace("\\", "/")):
             raise FaastError(f"{place} gives a URL, and those are not followed. Give a path.")
+        return posixpath.join(posixpath.dirname(self.url), path)
+
+    def _image(self, value: Any, place: str) -> bytes:
+        source = self._source(value, place)
         try:
-            return _photo(replace(self, url=posixpath.join(posixpath.dirname(self.url), path)))
+            return _photo(replace(self, url=source)) if isinstance(source, str) else source
         except OSError as error:
             raise FaastError(
                 f"{place} names an image that cannot be read: {first_line(error)}. Correct the "

@@ -10,8 +10,10 @@ from typing import TYPE_CHECKING, Any
 from faast_core.engine import Engine
 from faast_core.progress import log
 from faast_core.recipe import Recipe
+from faast_core.storage import filesystem
 from faast_core.worker import Setup, Worker
 from pipelines.cluster import connected
+from pipelines.files import stamp_of
 from pipelines.home import redacted
 from pipelines.tracking import Run, require_lasting_store
 from pipelines.workspace import open_root, work_folder
@@ -53,7 +55,8 @@ def ray_engine(
         # Two calls go through Ray Data, whose own processes then start while the model loads.
         calls = 2 if sum(file.bytes for file in files) > _SMALL_BYTES else 1
         setup = dict(pool.map(_setup, range(calls), on_failure=_raise))[0]
-        identity = _LAYOUT, recipe, setup.base.revision, bool(pool.shape.gpus), files, settings
+        inputs = recipe, setup.base.revision, files, _stamps(recipe, files)
+        identity = _LAYOUT, inputs, bool(pool.shape.gpus), settings
         key = hashlib.sha256(repr(identity).encode()).hexdigest()[:24]
         folder = work_folder(root, key, run and run.id)
         work, earlier = (run.afterwards if run else afterwards).enter_context(folder)
@@ -66,6 +69,14 @@ def ray_engine(
             run.succeed(earlier)
         yield Engine(recipe, pool, setup, work), pool
         pool.close()
+
+
+def _stamps(recipe: Recipe, files: Sequence[Any]) -> list[str]:
+    """Of what the data and the recipe only name: photos, and a model folder's files."""
+    fs, folder = filesystem(recipe.model)
+    own = fs.ls(folder, detail=True) if Path(recipe.model).is_dir() else []
+    photos = [stamp for file in files for stamp in file.photo_stamps()]
+    return sorted(stamp_of(info) for info in own if info["type"] != "directory") + photos
 
 
 def _needs(recipe: Recipe, files: Sequence[Any], root: str, mark: str) -> list["Need"]:

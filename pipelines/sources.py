@@ -10,7 +10,7 @@ from faast_core.hub import UNREACHABLE, hub_answers
 from pipelines.files import Reading, format_of
 from pipelines.formats import TABLES, TEXT_SUFFIXES
 from pipelines.home import local_copy, redacted
-from pipelines.listing import SPLITS, Splits, listed, one_file, say
+from pipelines.listing import SPLITS, BySplit, listed, one_file, say
 from pipelines.records import DataFile
 
 _HUB_ID = re.compile(r"\w[\w.-]*/[\w.-]+(:[\w.-]+)?")
@@ -42,7 +42,7 @@ def find(argument: str, reading: Reading, local_name: str | None = None) -> Data
         raise FaastError(redacted(f"cannot read {argument}: {first_line(error)}")) from error
 
 
-def _resolve(argument: str, reading: Reading, local_name: str | None) -> Splits:
+def _resolve(argument: str, reading: Reading, local_name: str | None) -> BySplit:
     if not argument.strip():
         raise FaastError("the data argument is empty. Give a file, folder, glob, URL or Hub id.")
     is_path = "://" in argument or glob.has_magic(argument) or Path(argument).expanduser().exists()
@@ -62,7 +62,7 @@ def _resolve(argument: str, reading: Reading, local_name: str | None) -> Splits:
     raise FaastError(f"there is no file or folder {Path(argument).absolute()}. Check the path.")
 
 
-def hub_files(reading: Reading, repository: str, config: str | None = None) -> Splits:
+def hub_files(reading: Reading, repository: str, config: str | None = None) -> BySplit:
     """The files of a Hub data set, at its present commit, as its card assigns them to splits."""
     import datasets
 
@@ -73,7 +73,7 @@ def hub_files(reading: Reading, repository: str, config: str | None = None) -> S
             f"{repository} is not a path here, nor a data set that the Hub would give "
             f"({first_line(error)}). Check the name, or point --data or FAAST_DATA at a local copy."
         ) from error
-    splits: Splits = {}
+    splits: BySplit = {}
     for name, urls in files.items():
         if split := SPLITS.get(str(name), "train" if len(files) == 1 else None):
             splits[split] = [one_file(url, reading) for url in urls]

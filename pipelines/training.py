@@ -27,13 +27,12 @@ from faast_core.progress import Progress, log
 from faast_core.protocols import Tensors
 from faast_core.staging import size_of, table_from_bytes, table_to_bytes
 from faast_core.storage import Folder
-from faast_core.training import Regime, Trainer
+from faast_core.training import TRAINED, Regime, Trainer
 from faast_core.worker import write_state
 from pipelines.cluster import restore_home
 from pipelines.pool import nodes
 from pipelines.shape import Shape
 
-TRAINED = "trained"
 """The state that holds the last memory and its weights."""
 _CHECKPOINT = "state.safetensors"
 _MOST_STEPS_BETWEEN_CHECKPOINTS = 200

@@ -60,11 +60,10 @@ class _Score:
 
 
 class Gaussian(ClassMethod):
-    """The default for labels. With `zero_shot=False` the labels' names play no part."""
+    """The default for labels."""
 
-    def __init__(self, task: LabelsTask, zero_shot: bool = True) -> None:
+    def __init__(self, task: LabelsTask) -> None:
         super().__init__(task)
-        self.zero_shot = zero_shot
         if task.encoder.unit_keys and task.encoder.width <= _WIDE_KEYS:
             self.projection = _projection(task.encoder.width)
 
@@ -119,7 +118,7 @@ class Gaussian(ClassMethod):
     def _named(self, classes: Classes, mu: Tensor) -> _Score:
         """The zero-shot score, (k - mu / 2) . e_c."""
         weights = torch.zeros_like(classes.means.T)
-        vectors = self.task.label_vectors(classes.names) if self.zero_shot else None
+        vectors = self.task.label_vectors(classes.names)
         if vectors is not None:
             weights[: vectors.shape[1]] = vectors.T
         return _Score.centred(weights, mu @ weights / 2)

@@ -1,9 +1,14 @@
+from types import SimpleNamespace
+
 import pytest
 import torch
 from sklearn import metrics
 
+from faast_core.engine import local_engine
 from faast_core.errors import FaastError
 from faast_core.methods.gaussian import Gaussian
+from faast_core.recipe import Recipe
+from faast_core.selection import Splits, select
 from faast_core.tasks.accuracy import class_accuracy, confusion, summary, tally
 from faast_core.tasks.labels import Encoded
 from faast_core.tasks.linear import class_names
@@ -81,3 +86,11 @@ def test_metrics_are_those_of_scikit_learn():
     bands = [(probability >= i / 15) & (probability < (i + 1) / 15) for i in range(15)]
     error = sum(abs(float(gaps[band].sum())) for band in bands) / 500
     assert ours["calibration_error"] == pytest.approx(error, abs=1e-5)
+
+
+def test_held_out_rows_that_also_stand_in_the_rest_are_counted():
+    rows = SimpleNamespace(name="rows", bytes=0)
+    rows.records = lambda: ({"text": "Hello", "label": "a", "place": ""} for _ in range(30))
+    with local_engine(Recipe.of("labelled-texts")) as engine:
+        data = select(engine, Splits(train=[rows], test=[]))
+    assert data.report.metrics["test_examples_in_train"] == len(data.test) == 3

@@ -119,7 +119,7 @@ def test_degenerate_data_gives_probabilities(task_with, kind, vectors, counts, i
 
 def test_useful_names_help_and_useless_ones_stop_counting(task_with):
     train, test = draw(5 * [5]), draw(5 * [400], 1)
-    alone = accuracy(scores(Gaussian(task_with(CENTRES), zero_shot=False), train, test))
+    alone = accuracy(scores(Gaussian(task_with(None)), train, test))
     assert accuracy(scores(Gaussian(task_with(CENTRES)), train, test)) > alone + 0.05
     for seed in range(1, 6):
         useless = torch.randn(5, WIDTH, generator=torch.Generator().manual_seed(100 + seed))

@@ -44,6 +44,10 @@ def test_weekly_exports_add_a_class_and_one_row_is_forgotten(faast, tmp_path):
     )
     labels = [row["label"] for row in csv.DictReader((tmp_path / "o.csv").open())]
     assert labels == [label for _, label in ROWS]
+    gaps = table(tmp_path / "gaps.csv", [ROWS[0], ("", ""), ROWS[-1]])
+    faast("predict", rest["model_uri"], "--data", gaps, "--output", tmp_path / "o.csv")
+    rows = [(r["label"], r["place"]) for r in csv.DictReader((tmp_path / "o.csv").open())]
+    assert rows == [(ROWS[0][1], f"{gaps}, row 2"), (ROWS[-1][1], f"{gaps}, row 4")]
     assert "classifier's" in faast("export", rest["model_uri"], "--output", tmp_path / "x")
 
 

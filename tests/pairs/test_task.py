@@ -1,6 +1,8 @@
 """Pairs on each kind of model, against plain transformers and sacrebleu."""
 
+import copy
 import math
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import pytest
@@ -8,6 +10,7 @@ import sacrebleu
 import torch
 import transformers
 
+from faast_core.dialogue import Dialogue
 from faast_core.engine import local_engine
 from faast_core.export import export
 from faast_core.generation import Responder
@@ -140,3 +143,15 @@ def test_bart_with_its_offsets_forced_end_and_shared_embeddings(tmp_path):
         (ids,) = model.generate(**using(prompt, return_tensors="pt"))
         assert len(ids) == 41
         assert row["response"] == using.decode(ids[1:], skip_special_tokens=True).strip()
+
+
+def test_two_threads_get_the_tokens_of_one():
+    tokenizer = copy.deepcopy(tiny.tokenizer())
+    tokenizer.chat_template = TEMPLATE
+    dialogue = Dialogue(tiny.model("gpt2"), tokenizer, None, None)
+
+    def ids(_):
+        return dialogue.line([{"role": "user", "content": tiny.text(0, 300)}], "", "<|end|>").ids
+
+    with ThreadPoolExecutor(2) as threads:
+        assert list(threads.map(ids, range(500))) == [ids(0)] * 500

@@ -202,3 +202,10 @@ def test_a_larger_fraction_holds_the_smaller_one(tmp_path):
     small, large = (set(read(path, fraction=share)) for share in (0.05, 0.5))
     assert small < large
     assert (len(small), len(large)) == (pytest.approx(200, abs=50), pytest.approx(2000, abs=120))
+
+
+def test_among_inputs_to_predict_a_file_called_dev_is_one_more(tmp_path):
+    for name in ("jan", "dev"):
+        written(tmp_path / f"{name}.csv", f"text\n{name}\n")
+    found = Inputs().files(str(tmp_path), replace(KINDS["text"], by_row=True)).for_testing()
+    assert [record["text"] for file in found for record in file.records()] == ["dev", "jan"]
