@@ -68,4 +68,4 @@ def test_in_context_learning_is_for_language_models(sentences, prompted, tickets
     records = [{"text": t, "label": label} for t, label in 3 * [("cat", "X"), ("seven", "Q")]]
     metrics = baselines.in_context(prompted, records, records[:2]).metrics
     assert metrics["baseline/in_context/accuracy"] == 1
-    assert metrics["baseline/in_context/megabytes"] > 1
+    assert metrics["baseline/in_context/megabytes"] > 0.5

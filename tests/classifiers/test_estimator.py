@@ -61,7 +61,7 @@ def test_photos_as_paths_bytes_and_images(photos, tmp_path):
     [
         (["a", "b"], ["x"], "y has 1"),
         (["a", "b"], ["x", np.nan], "item 1 of X has no label"),
-        (["a", "b"], ["Late fee", "late  fee"], "differ only in case or spaces"),
+        (["a", "b"], ["Late fee", "late  fee"], "differ only in case, spaces"),
     ],
 )
 def test_bad_input_is_named(x, y, message):

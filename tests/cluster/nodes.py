@@ -47,7 +47,8 @@ class Nodes:
 
     def _ask(self, line):
         print(line, file=self._process.stdin, flush=True)
-        return self._process.stdout.readline().strip()
+        assert (answer := self._process.stdout.readline()), "the cluster has ended"
+        return answer.strip()
 
 
 def _is_actor(process):
@@ -58,7 +59,8 @@ def _is_actor(process):
 @contextmanager
 def cluster(workers):
     with tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True) as folder:
-        environment = os.environ | local_environment(folder)
+        environment = os.environ | local_environment(folder) | {"RAY_TMPDIR": folder}
+        Path(folder, "ray").mkdir()  # the head writes its address there
         environment["RAY_AUTH_TOKEN"] = secrets.token_hex(32)
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
         command = [sys.executable, "-m", __name__, folder]

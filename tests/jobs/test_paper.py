@@ -20,7 +20,7 @@ def readout_of(result):
 
 
 def checkpointed(home):
-    snapshots = home.glob("work/*/training/*/run/checkpoint_manager_snapshot.json")
+    snapshots = home.glob("work/*/work/training/*/run/checkpoint_manager_snapshot.json")
     return any("checkpoint_dir_name" in file.read_text() for file in snapshots)
 
 

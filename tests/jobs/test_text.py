@@ -53,7 +53,7 @@ def test_workers_and_their_deaths_change_nothing(faast, head, home, tiny_model, 
     one, killed = faast(*job, "--workers", 1), []
 
     def kill_an_actor():
-        wait_for(lambda: list(home.glob("work/*/partials")))
+        wait_for(lambda: list(home.glob("work/*/work/partials")))
         ours = psutil.Process().children(recursive=True)
         actors = [p for p in ours if p.name().startswith("ray::ModelActor")]
         killed.append(actors[0].kill())
@@ -126,7 +126,7 @@ def test_a_private_ray_is_on_loopback_and_ends_with_a_stopped_job(home, tiny_mod
     # The job has to choose these for itself.
     environment = {name: value for name, value in os.environ.items() if "RAY_ENABLE" not in name}
     with subprocess.Popen(command, env=environment, **options) as job:
-        wait_for(lambda: job.poll() or list(home.glob("work/*/partials")))
+        wait_for(lambda: job.poll() or list(home.glob("work/*/work/partials")))
         family = psutil.Process(job.pid).children(recursive=True)
         (raylet,) = (process for process in family if process.name() == "raylet")
         assert raylet.environ()["RAY_AUTH_MODE"] == "token"
