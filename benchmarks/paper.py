@@ -1,4 +1,4 @@
-"""The tables and ablations of arXiv 2605.04651, as jobs. Small unless --full; all go to MLflow."""
+"""The tables and ablations of arXiv 2605.04651, as jobs. Without --full, too small to judge by."""
 
 import argparse
 import subprocess
@@ -39,10 +39,10 @@ SMALL = Size(
     models=("distilbert/distilgpt2", "openai-community/gpt2"),
     translators=(("HuggingFaceTB/SmolLM2-135M-Instruct", "de-en"),),
     tokens="8192",
-    test_tokens="2048",
-    examples="200",
-    test_examples="50",
-    episodes="3",
+    test_tokens="1024",
+    examples="40",
+    test_examples="10",
+    episodes="2",
     memory_tokens=("2048", "4096"),
     memories=("1",),
 )
@@ -65,7 +65,7 @@ def images(size: Size) -> Rows:
         job = "classify", f"--preset={preset}", "--method=paper", "--baselines", *_rows(size)
         yield f"{preset}, 5 shots", _run(*job, "--shots=5", f"--episodes={size.episodes}")
         yield f"{preset}, all", _run(*job)
-        learned = "all" if size.examples == "all" else "5"
+        learned = "all" if size.examples == "all" else "1"
         _compare(
             _data(preset),
             learned,

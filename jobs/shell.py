@@ -102,7 +102,9 @@ def summarise(result: "Result") -> dict[str, Any]:
     metrics, rows = result.metrics, {}
     for name, after in metrics.items():
         if (before := metrics.get(f"base_{name}")) is not None:
-            spread = f" +- {metrics[f'{name}_ci95']:.2g}" if f"{name}_ci95" in metrics else ""
+            spread = (
+                f" +- {round(metrics[f'{name}_ci95'], 9):.2g}" if f"{name}_ci95" in metrics else ""
+            )
             change = f" ({after / before - 1:+.1%})" if before and not spread else ""
             rows[name] = f"{before:.4g} before, {after:.4g}{spread} after{change}"
         elif name.startswith("baseline/"):
