@@ -12,7 +12,7 @@ from faast_core.engine import Engine
 from faast_core.errors import FaastError
 from faast_core.ledger import Ledger
 from faast_core.plan import Plan, deal
-from faast_core.progress import Progress, log
+from faast_core.progress import Progress, if_slow, log
 from faast_core.protocols import Plot, Report
 from faast_core.reduce import Reduction, skipped
 from faast_core.selection import Selection
@@ -76,7 +76,8 @@ def run_rounds(
         plan = replace(plan, joining=plan.joining.slice(0, 0))
     whole = schedule.decay == 1 or (one_round and parent is None)
     write_state(engine.work, "rounds/0", old.sums, parent.tensors if parent and not fresh else {})
-    engine.pool.call(Worker.warm_up, size + old.ledger.size)
+    with if_slow("Preparing the model. The first job on a model can take some minutes for this"):
+        engine.pool.call(Worker.warm_up, size + old.ledger.size)
 
     started = time.perf_counter()
     # The held-out part speaks for the new data alone, so the parent's step keeps its share.

@@ -2,7 +2,10 @@
 
 import logging
 import sys
+import threading
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Self
 
 from tqdm import tqdm
@@ -10,6 +13,16 @@ from tqdm import tqdm
 log = logging.getLogger("faast")
 
 _SECONDS_BETWEEN_LINES = 15
+
+
+@contextmanager
+def if_slow(line: str) -> Iterator[None]:
+    """Say the line if the block, which has no progress to show, takes long."""
+    (timer := threading.Timer(_SECONDS_BETWEEN_LINES, log.info, [line])).start()
+    try:
+        yield
+    finally:
+        timer.cancel()
 
 
 class Progress:

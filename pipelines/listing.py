@@ -76,7 +76,8 @@ def listed(argument: str, reading: Reading) -> BySplit:
     if reading.only_inputs and None in splits and "train" not in splits:
         # Among other inputs, dev.csv is one more.
         splits = {None: sorted(chain(*splits.values()), key=lambda file: file.name)}
-    others = Counter(f"*{format_of(name)}" for name in set(visible) - set(chosen))
+    passed = (PurePosixPath(name).name for name in set(visible) - set(chosen))
+    others = Counter(name if _NOT_DATA.match(name) else f"*{format_of(name)}" for name in passed)
     if "train" in splits and None in splits:
         others["of no split, beside a train split"] = len(splits.pop(None))
     if others:

@@ -1,10 +1,10 @@
 """How well a classifier does, from counts that add over shards and episodes."""
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
+from scipy.stats import binomtest
 from torch import Tensor
 
 from faast_core.protocols import Confusion, Plot, Report
@@ -37,9 +37,11 @@ def summary(scores: pa.Table) -> Report:
     bands = _total(scores, ["band"], ["examples", "correct", "probability"])
     size, correct, claimed = (bands[c].to_numpy() for c in ("examples", "correct", "probability"))
     count, mean = size.sum(), accuracy(scores)
+    # Wilson's interval, since the normal one has no width when a few examples are all right.
+    low, high = binomtest(int(correct.sum()), int(count)).proportion_ci(method="wilson")
     metrics = {
         "accuracy": mean,
-        "accuracy_ci95": 1.96 * math.sqrt(mean * (1 - mean) / count),
+        "accuracy_ci95": (high - low) / 2,
         "balanced_accuracy": class_accuracy(scores)["accuracy"].to_numpy().mean(),
         "calibration_error": np.abs(correct - claimed).sum() / count,
     }

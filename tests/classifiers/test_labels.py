@@ -94,3 +94,9 @@ def test_held_out_rows_that_also_stand_in_the_rest_are_counted():
     with local_engine(Recipe.of("labelled-texts")) as engine:
         data = select(engine, Splits(train=[rows], test=[]))
     assert data.report.metrics["test_examples_in_train"] == len(data.test) == 3
+
+
+def test_a_few_right_answers_leave_an_interval():
+    scores = tally(["a"] * 10, ["a", "b"], torch.tensor([[1.0, 0.0]] * 10))
+    # Wilson's interval for 10 of 10 starts at 10 / (10 + 1.96^2).
+    assert summary(scores).metrics["accuracy_ci95"] == pytest.approx((1 - 0.7225) / 2, abs=1e-4)
