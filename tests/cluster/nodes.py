@@ -47,7 +47,8 @@ class Nodes:
 
     def _ask(self, line):
         print(line, file=self._process.stdin, flush=True)
-        assert (answer := self._process.stdout.readline()), "the cluster has ended"
+        answer = self._process.stdout.readline()
+        assert answer, "the cluster has ended"
         return answer.strip()
 
 
