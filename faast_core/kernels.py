@@ -8,6 +8,8 @@ from transformers.activations import NewGELUActivation
 from transformers.models.gpt2.modeling_gpt2 import GPT2MLP
 from transformers.pytorch_utils import Conv1D
 
+from faast_core.device import fast_dtype
+
 _MOST_PACKED_BYTES = 2**31
 """A packed matrix is a second copy, so a large model has only its first layers packed."""
 _USUAL_ROWS = 1024
@@ -25,7 +27,7 @@ def speed_up(model: Any) -> None:
     """For a model that stays where it is, and of whose weights only the head's may change."""
     fuse_activations(model)
     on_cpu = model.device.type == "cpu" and torch.backends.mkldnn.is_available()
-    if not on_cpu or model.dtype != torch.bfloat16:
+    if not (on_cpu and model.dtype == fast_dtype(model.device) == torch.bfloat16):
         return
     head, room = model.get_output_embeddings(), _MOST_PACKED_BYTES
     for parent in model.modules():
