@@ -25,7 +25,7 @@ from faast_core.folding import Attachment
 from faast_core.head import centred_rows, linear_head
 from faast_core.kernels import fuse_activations
 from faast_core.learning import Settings, run_rounds
-from faast_core.models import load_language_model
+from faast_core.models import cast, load_language_model
 from faast_core.readout import with_readout
 from faast_core.recipe import Recipe
 from faast_core.selection import Splits, select
@@ -62,9 +62,7 @@ class Contest:
         fuse_activations(model)
         head = linear_head(model)
         head.weight = nn.Parameter(centred_rows(head), requires_grad=False)
-        for parameter in model.parameters():
-            parameter.data = parameter.data.to(dtype or fast_dtype(device))
-        return model.to(device)
+        return cast(model, dtype or fast_dtype(device), device)
 
     def rows(self) -> Tensor:
         rows = windows(self.task(), self.splits.train, self.tokens)

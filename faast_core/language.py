@@ -17,7 +17,7 @@ from faast_core.device import Batcher, fast_dtype, on_each_core
 from faast_core.errors import NON_FINITE, FaastError
 from faast_core.head import Head, centred_rows, head_inputs, linear_head
 from faast_core.kernels import speed_up
-from faast_core.models import load_language_model, load_tokenizer
+from faast_core.models import cast, load_language_model, load_tokenizer
 from faast_core.protocols import Tensors
 from faast_core.sequences import Batch, Line, with_sources
 
@@ -39,11 +39,8 @@ class TokenStates:
 class LanguageModel:
     def __init__(self, model: Any, tokenizer: Any, base: Base, device: torch.device) -> None:
         self.model, self.tokenizer, self.base = model, tokenizer, base
-        # E is centred at full precision, and the device never holds more than the cast model.
-        dtype, rows = fast_dtype(device), centred_rows(linear_head(model))
-        for parameter in model.parameters():  # not buffers: rotary angles need float32
-            parameter.data = parameter.data.to(dtype)
-        self.head = Head(model.to(device), rows)
+        rows = centred_rows(linear_head(model))  # before the cast, at full precision
+        self.head = Head(cast(model, fast_dtype(device), device), rows)
         if len(tokenizer) > self.head.vocabulary:
             raise FaastError(
                 f"the tokenizer of {base.name} has {len(tokenizer)} tokens but its head has "

@@ -52,6 +52,13 @@ def load_language_model(
     return load_model(auto, name, commit, device, dtype)
 
 
+def cast(model: Any, dtype: torch.dtype, device: torch.device) -> Any:
+    """Cast the parameters and only then move them, so that the device never holds more."""
+    for parameter in model.parameters():  # not buffers: rotary angles need float32
+        parameter.data = parameter.data.to(dtype)
+    return model.to(device)
+
+
 def load_config(name: str, revision: str | None) -> Any:
     with loading(name):
         return transformers.AutoConfig.from_pretrained(name, **pinned(name, revision))
