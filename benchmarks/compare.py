@@ -44,19 +44,18 @@ def main() -> None:
         (32768 if args.task == "text" else 16) if args.learned is None else args.learned
     ) or None
     model = args.model or kind.model
-    if args.task == "text":
-        contest = Contest(model, args.data, learned, rates=tuple(args.rates), readout=args.readout)
-        names = CONTENDERS
-        measure = partial(
-            language.measure, contest=contest, general=args.general, test_tokens=tested
-        )
-    else:
-        names = classifiers.CONTENDERS[args.task]
-        given = {"task": args.task, "model": model, "data": args.data}
-        measure = partial(classifiers.measure, **given, shots=learned, tested=tested)
     rows = {}
     # One at a time, each in a new process, so that its peak memory is its own.
     with tracked("compare") as run, ProcessPoolExecutor(1, max_tasks_per_child=1) as process:
+        if args.task == "text":
+            given = {"rates": tuple(args.rates), "readout": args.readout}
+            contest = process.submit(Contest(model, args.data, learned, **given).tokenised).result()
+            names, scoring = CONTENDERS, {"general": args.general, "test_tokens": tested}
+            measure = partial(language.measure, contest=contest, **scoring)
+        else:
+            names = classifiers.CONTENDERS[args.task]
+            given = {"task": args.task, "model": model, "data": args.data}
+            measure = partial(classifiers.measure, **given, shots=learned, tested=tested)
         run.log_params(vars(args) | {"model": model, "learned": learned})
         for name in args.only or names:
             rows[name] = process.submit(measure, name).result()

@@ -8,7 +8,7 @@ import math
 import sys
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import chain
 from typing import Any
@@ -44,9 +44,11 @@ class Contest:
     data: str
     tokens: int | None
     trial_tokens: int = 32768
-    rates: tuple[float, ...] = (3e-4, 1e-3, 3e-3)
+    rates: tuple[float, ...] = (3e-4, 1e-3, 3e-3, 1e-2)
     """LoRA's learning rates to try. The head's are a tenth of them."""
     readout: str | None = None
+    ids: np.ndarray | None = None
+    """The windows to learn, once `tokenised`."""
 
     @cached_property
     def splits(self) -> Splits:
@@ -64,11 +66,15 @@ class Contest:
         head.weight = nn.Parameter(centred_rows(head), requires_grad=False)
         return cast(model, dtype or fast_dtype(device), device)
 
-    def rows(self) -> Tensor:
-        rows = windows(self.task(), self.splits.train, self.tokens)
-        if len(rows) < 2 * _TRIAL_CHECK_WINDOWS:
+    def tokenised(self) -> "Contest":
+        """This loads the model, so it is done apart from the contenders, whose memory counts."""
+        ids = windows(self.task(), self.splits.train, self.tokens).cpu().numpy()
+        if len(ids) < 2 * _TRIAL_CHECK_WINDOWS:
             sys.exit(f"A trial needs {2 * _TRIAL_CHECK_WINDOWS} full windows. Give more text.")
-        return rows
+        return replace(self, ids=ids)
+
+    def rows(self) -> Tensor:
+        return torch.tensor(self.ids, device=default_device())
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ def main() -> None:
     options = f"--data={args.data}", f"--model={args.model}", "--max-test-tokens=1024"
     metrics = run_job("text", *options, *job_options)["metrics"]
     ours, tokens = metrics["learn_tokens_per_second"], int(metrics["tokens"])
-    contest = Contest(args.model, args.data, args.lora_tokens or tokens)
+    contest = Contest(args.model, args.data, args.lora_tokens or tokens).tokenised()
     rows, model = contest.rows(), with_lora(contest.stock())
     train(model, rows[:_WARM_UP_WINDOWS], 2e-4)
     lora = rows.numel() / train(model, rows, 2e-4)

@@ -4,7 +4,7 @@ import csv
 import json
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from itertools import chain, islice, pairwise
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -15,11 +15,7 @@ from faast_core.errors import FaastError
 from faast_core.progress import log
 from faast_core.storage import replacing
 from pipelines import registry
-from pipelines.files import format_of
-from pipelines.formats import TABLES
 from pipelines.inputs import Inputs
-from pipelines.records import DataFile
-from pipelines.sheets import delimited, workbook
 
 Row = dict[str, Any]
 _ROWS_AT_ONCE = 256
@@ -41,7 +37,7 @@ def predict(uri: str, inputs: Inputs, output: Path, parameters: dict[str, Any]) 
         raise FaastError(f"--output {output} is the input. Choose another file.")
     # Inputs that are files of their own have no row number to be matched by.
     carried = ["file"]
-    if any(map(_has_gaps, files)):
+    if any(file.has_gaps() for file in files):
         log.info("Empty rows are passed over, so the column `place` tells each input's row")
         carried = ["place"]
     predictor, count = predictor_class(weights), 0
@@ -58,14 +54,6 @@ def predict(uri: str, inputs: Inputs, output: Path, parameters: dict[str, Any]) 
     with replacing(output) as draft:
         write(draft, batches())
     return uri, count
-
-
-def _has_gaps(file: DataFile) -> bool:
-    """Whether outputs would be out of step if they were pasted beside the sheet's rows."""
-    if TABLES.get(format_of(file.name)) not in (delimited, workbook):
-        return False
-    numbers = (int(record["place"].rpartition(" ")[2]) for record in file.records())
-    return any(after > before + 1 for before, after in pairwise(numbers))
 
 
 def _write_json_lines(path: Path, batches: Iterable[list[Row]]) -> None:

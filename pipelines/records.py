@@ -4,8 +4,10 @@ import posixpath
 import zlib
 from collections import deque
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import islice
 from tarfile import TarError
 from typing import Any
 from zipfile import BadZipFile
@@ -20,8 +22,10 @@ from faast_core.storage import filesystem
 from pipelines.files import RECORD_LIMIT, File, Rows, format_of, stamp_of
 from pipelines.formats import TABLES, plain_text
 from pipelines.home import redacted
+from pipelines.sheets import delimited, skips_rows, workbook
 
 _PHOTO_LIMIT = 2**28
+_STAMPS_AT_ONCE = 32
 _UNREADABLE = (*UNREACHABLE, pa.ArrowException, CalamineError, BadZipFile, TarError)
 
 
@@ -45,14 +49,26 @@ class DataFile(File):
         """Of the photos that a table gives by path. They can change while the table does not."""
         if self.label is not None or not self.reading.wants("image"):
             return
+        urls = self._photo_urls()
+        with ThreadPoolExecutor(_STAMPS_AT_ONCE) as threads:
+            while part := list(islice(urls, 64 * _STAMPS_AT_ONCE)):
+                yield from threads.map(_photo_stamp, part)
+
+    def has_gaps(self) -> bool:
+        """Whether outputs would be out of step if they were pasted beside a sheet's rows."""
+        in_sheet = TABLES.get(format_of(self.name)) in (delimited, workbook)
+        return in_sheet and skips_rows(self._rows_that_open())
+
+    def _rows_that_open(self) -> Rows:
         with suppress(FaastError, UnicodeError, *_UNREADABLE):  # `records` will tell
-            for where, cells in self.rows():
-                source = (
-                    b"" if isinstance(cells, FaastError) else self._source(cells["image"], where)
-                )
+            yield from self.rows()
+
+    def _photo_urls(self) -> Iterator[str]:
+        for where, cells in self._rows_that_open():
+            with suppress(FaastError):
+                source = isinstance(cells, dict) and self._source(cells["image"], where)
                 if isinstance(source, str):
-                    fs, path = filesystem(source)
-                    yield stamp_of(fs.info(path))
+                    yield source
                 elif source:
                     return  # the table holds its photos
 
@@ -157,3 +173,11 @@ def _photo(file: File) -> bytes:
         if len(data := stream.read(_PHOTO_LIMIT + 1)) > _PHOTO_LIMIT:
             raise FaastError(f"{file.name} is over {_PHOTO_LIMIT >> 20} MiB. Scale it down.")
     return data
+
+
+def _photo_stamp(url: str) -> str:
+    try:
+        fs, path = filesystem(url)
+        return stamp_of(fs.info(path))
+    except (FaastError, ValueError, *_UNREADABLE):
+        return "missing"

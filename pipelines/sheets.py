@@ -2,7 +2,7 @@
 
 import csv
 from collections.abc import Iterable, Sequence
-from itertools import chain, islice
+from itertools import chain, islice, pairwise
 from typing import Any
 
 from python_calamine import CalamineWorkbook
@@ -12,6 +12,7 @@ from pipelines.columns import Column, positions
 from pipelines.files import RECORD_LIMIT, File, Rows, format_of
 
 _ROWS_ABOVE_HEADER = 20
+_ROW = "row "
 
 
 def delimited(file: File) -> Rows:
@@ -58,6 +59,12 @@ def workbook(file: File) -> Rows:
     yield from _table(file, next(iter(usable or filled), []))
 
 
+def skips_rows(rows: Rows) -> bool:
+    """Whether a sheet's reader passed over any row between its first and its last."""
+    numbers = (int(where.removeprefix(_ROW)) for where, _ in rows)
+    return any(after > before + 1 for before, after in pairwise(numbers))
+
+
 def _header_row(columns: Sequence[Column], rows: Sequence[Sequence[Any]]) -> int | None:
     """The first row that names the columns, if what stands above it can only be a title."""
     widths = [sum(bool(str(cell).strip()) for cell in row) for row in rows[:_ROWS_ABOVE_HEADER]]
@@ -89,4 +96,4 @@ def _table(file: File, table: Iterable[Sequence[Any]]) -> Rows:
             )
         else:
             cells = {role: row[i] for role, i in found.items()}
-        yield f"row {number}", cells
+        yield f"{_ROW}{number}", cells

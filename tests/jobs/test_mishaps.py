@@ -71,6 +71,23 @@ def test_changed_data_starts_anew_and_bad_records_are_skipped_only_if_asked(
     assert metrics["tokens"] + metrics["test_tokens"] == len(tiny.tokenizer()(kept).input_ids)
 
 
+def test_a_model_that_is_saved_again_starts_a_job_anew(faast, tmp_path, monkeypatch, capsys):
+    (data := tmp_path / "notes.txt").write_text(tiny.text(3, 20_000))
+    model = tiny.model("gpt2")
+    job = "text", "--model", tiny.save(model, tmp_path / "model"), "--data", data
+
+    def fail(*_):
+        raise Interrupted("no space")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(run, "publish", fail)
+        assert "no space" in faast(*job)
+    model.transformer.ln_f.weight.data *= 2
+    tiny.save(model, tmp_path / "model")
+    assert faast(*job)["metrics"]["tokens"] > 0
+    assert "Resuming" not in capsys.readouterr().out
+
+
 def test_a_dry_run_estimates_and_learns_nothing(faast, home, tiny_model, tmp_path):
     files = [list(tiny.documents(20, seed=seed)) for seed in range(6)]
     data = tiny.pack(tmp_path / "corpus.tar", files)
