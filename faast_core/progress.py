@@ -5,7 +5,7 @@ import sys
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Self
 
 from tqdm import tqdm
@@ -43,8 +43,10 @@ class Progress:
         )
         self._started = self._last_line = time.monotonic()
         self.advanced = 0
+        self._first_wait = ExitStack()
 
     def advance(self, units: int) -> None:
+        self._first_wait.close()
         self.advanced += units
         self._bar.update(units)
         now = time.monotonic()
@@ -58,7 +60,11 @@ class Progress:
         )
 
     def __enter__(self) -> Self:
+        if not self._on_terminal:
+            line = f"{self._what}: {self._before:,} of {self._total:,} {self._unit}"
+            self._first_wait.enter_context(if_slow(line))
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._first_wait.close()
         self._bar.close()

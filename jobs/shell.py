@@ -115,7 +115,8 @@ def summarise(result: "Result") -> dict[str, Any]:
         rows["drift"] = f"{metrics['drift']:+.1%} perplexity on general text"
     for unit in ("tokens", "examples"):
         if rate := metrics.get(f"learn_{unit}_per_second"):
-            rows["learned"] = f"{metrics[unit]:,.0f} {unit}, {rate:,.0f} a second"
+            digits = 0 if rate >= 10 else 2
+            rows["learned"] = f"{metrics[unit]:,.0f} {unit}, {rate:,.{digits}f} a second"
     rows["model"] = result.model_uri
     if result.store:
         rows["store"] = result.store
