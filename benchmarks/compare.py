@@ -3,6 +3,8 @@
 import argparse
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from matplotlib.figure import Figure
 
@@ -46,10 +48,12 @@ def main() -> None:
     model = args.model or kind.model
     rows = {}
     # One at a time, each in a new process, so that its peak memory is its own.
-    with tracked("compare") as run, ProcessPoolExecutor(1, max_tasks_per_child=1) as process:
+    process = ProcessPoolExecutor(1, max_tasks_per_child=1)
+    with tracked("compare") as run, TemporaryDirectory() as folder, process:
         if args.task == "text":
             given = {"rates": tuple(args.rates), "readout": args.readout}
-            contest = process.submit(Contest(model, args.data, learned, **given).tokenised).result()
+            contest = Contest(model, args.data, learned, Path(folder), **given)
+            process.submit(contest.tokenise).result()
             names, scoring = CONTENDERS, {"general": args.general, "test_tokens": tested}
             measure = partial(language.measure, contest=contest, **scoring)
         else:

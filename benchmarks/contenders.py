@@ -8,9 +8,10 @@ import math
 import sys
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from itertools import chain
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -43,12 +44,12 @@ class Contest:
     model: str
     data: str
     tokens: int | None
+    tokenised: Path
+    """The folder in which `tokenise` leaves the windows to learn."""
     trial_tokens: int = 32768
     rates: tuple[float, ...] = (3e-4, 1e-3, 3e-3, 1e-2)
     """LoRA's learning rates to try. The head's are a tenth of them."""
     readout: str | None = None
-    ids: np.ndarray | None = None
-    """The windows to learn, once `tokenised`."""
 
     @cached_property
     def splits(self) -> Splits:
@@ -66,24 +67,26 @@ class Contest:
         head.weight = nn.Parameter(centred_rows(head), requires_grad=False)
         return cast(model, dtype or fast_dtype(device), device)
 
-    def tokenised(self) -> "Contest":
+    def tokenise(self) -> None:
         """This loads the model, so it is done apart from the contenders, whose memory counts."""
-        ids = windows(self.task(), self.splits.train, self.tokens).cpu().numpy()
+        ids = windows(self.task(), self.splits.train, self.tokens)
         if len(ids) < 2 * _TRIAL_CHECK_WINDOWS:
             sys.exit(f"A trial needs {2 * _TRIAL_CHECK_WINDOWS} full windows. Give more text.")
-        return replace(self, ids=ids)
+        np.save(self.tokenised / "ids.npy", ids.cpu())
 
     def rows(self) -> Tensor:
-        return torch.tensor(self.ids, device=default_device())
+        return torch.from_numpy(np.load(self.tokenised / "ids.npy")).to(default_device())
 
 
 @dataclass(frozen=True)
 class Adapted:
     model: Any
+    tokens: int = 0
     seconds: float = 0.0
     """Of learning, with the settings that were chosen."""
     tuning_seconds: float = 0.0
     stored_bytes: int = 0
+    """What is needed to predict."""
     peak_bytes: int = field(default_factory=peak_bytes)
 
 
@@ -120,7 +123,7 @@ def faast(method: str, contest: Contest) -> Adapted:
     peak = peak_bytes()
     Attachment(model := contest.stock().float(), learned.weights.tensors)
     stored = sum(tensor.nbytes for tensor in learned.weights.tensors.values())
-    return Adapted(model, learned.seconds, 0, stored, peak)
+    return Adapted(model, learned.size, learned.seconds, 0, stored, peak)
 
 
 def with_lora(model: Any) -> Any:
@@ -172,7 +175,7 @@ def trained(prepare: Callable[[Any], Any], factor: float, contest: Contest) -> A
     stored = sum(p.nbytes for p in model.parameters() if p.requires_grad)
     peak, model = peak_bytes(), model.float()
     merged = model.merge_and_unload() if hasattr(model, "merge_and_unload") else model
-    return Adapted(merged.requires_grad_(False), seconds, tuning, stored, peak)
+    return Adapted(merged.requires_grad_(False), rows.numel(), seconds, tuning, stored, peak)
 
 
 @torch.no_grad()
@@ -229,7 +232,8 @@ def knn_lm(contest: Contest) -> Adapted:
 
     linear_head(model).register_forward_hook(mix)
     tuning = time.perf_counter() - stored
-    return Adapted(model, stored - started, tuning, keys.nbytes + values.nbytes)
+    size = keys.numel() * model.dtype.itemsize + values.nbytes
+    return Adapted(model, rows.numel(), stored - started, tuning, size)
 
 
 CONTENDERS: dict[str, Callable[[Contest], Adapted]] = {

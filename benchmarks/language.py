@@ -35,6 +35,7 @@ def measure(
 ) -> dict[str, float]:
     adapted = CONTENDERS[name](contest)
     figures = {
+        "tokens": adapted.tokens,
         "seconds": adapted.seconds,
         "tuning_seconds": adapted.tuning_seconds,
         "peak_gigabytes": adapted.peak_bytes / 1e9,

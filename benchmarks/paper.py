@@ -1,6 +1,7 @@
 """The tables and ablations of arXiv 2605.04651, as jobs. Without --full, too small to judge by."""
 
 import argparse
+import os
 import subprocess
 import sys
 import zlib
@@ -172,6 +173,8 @@ def main() -> None:
     parser.add_argument("--full", action="store_true", help="the paper's models and data")
     parser.add_argument("--corpus", metavar="DATA", help="for readouts; default: OpenWebText2")
     args = parser.parse_args()
+    if args.full:  # local copies may be samples
+        os.environ.pop("FAAST_DATA", None)
     size = replace(FULL if args.full else SMALL, corpus=args.corpus)
     for name in args.only:
         print_table(dict(TABLES[name](size)))

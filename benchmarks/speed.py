@@ -1,6 +1,8 @@
 """A `text` job's `learn_tokens_per_second` against PEFT LoRA's, on the same data and cores."""
 
 import argparse
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from benchmarks.contenders import Contest, train, with_lora
 from benchmarks.job import run_job, under_allocator
@@ -19,8 +21,10 @@ def main() -> None:
     options = f"--data={args.data}", f"--model={args.model}", "--max-test-tokens=1024"
     metrics = run_job("text", *options, *job_options)["metrics"]
     ours, tokens = metrics["learn_tokens_per_second"], int(metrics["tokens"])
-    contest = Contest(args.model, args.data, args.lora_tokens or tokens).tokenised()
-    rows, model = contest.rows(), with_lora(contest.stock())
+    with TemporaryDirectory() as folder:
+        contest = Contest(args.model, args.data, args.lora_tokens or tokens, Path(folder))
+        contest.tokenise()
+        rows, model = contest.rows(), with_lora(contest.stock())
     train(model, rows[:_WARM_UP_WINDOWS], 2e-4)
     lora = rows.numel() / train(model, rows, 2e-4)
     print(f"FAAST {ours:,.0f} tokens a second on {tokens:,}; LoRA {lora:,.0f} on {rows.numel():,}")

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cache
 from itertools import islice
 from tarfile import TarError
 from typing import Any
@@ -49,10 +50,18 @@ class DataFile(File):
         """Of the photos that a table gives by path. They can change while the table does not."""
         if self.label is not None or not self.reading.wants("image"):
             return
-        urls = self._photo_urls()
+        urls, opened = self._photo_urls(), cache(filesystem)
+
+        def stamp(url: str) -> str:
+            try:
+                fs, folder = opened(posixpath.dirname(url))
+                return stamp_of(fs.info(posixpath.join(folder, posixpath.basename(url))))
+            except (FaastError, ValueError, *_UNREADABLE):
+                return "missing"  # at worst, the job starts anew
+
         with ThreadPoolExecutor(_STAMPS_AT_ONCE) as threads:
             while part := list(islice(urls, 64 * _STAMPS_AT_ONCE)):
-                yield from threads.map(_photo_stamp, part)
+                yield from threads.map(stamp, part)
 
     def has_gaps(self) -> bool:
         """Whether outputs would be out of step if they were pasted beside a sheet's rows."""
@@ -173,11 +182,3 @@ def _photo(file: File) -> bytes:
         if len(data := stream.read(_PHOTO_LIMIT + 1)) > _PHOTO_LIMIT:
             raise FaastError(f"{file.name} is over {_PHOTO_LIMIT >> 20} MiB. Scale it down.")
     return data
-
-
-def _photo_stamp(url: str) -> str:
-    try:
-        fs, path = filesystem(url)
-        return stamp_of(fs.info(path))
-    except (FaastError, ValueError, *_UNREADABLE):
-        return "missing"
