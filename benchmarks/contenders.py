@@ -126,10 +126,11 @@ def faast(method: str, contest: Contest) -> Adapted:
     return Adapted(model, learned.size, learned.seconds, 0, stored, peak)
 
 
-def with_lora(model: Any) -> Any:
+def with_lora(model: Any, float32: bool = True) -> Any:
+    """Adapters are in `float32` by PEFT's default, and otherwise in the model's own type."""
     # The model stays in eval mode: dropout would only slow the peer down.
     config = LoraConfig(r=16, lora_alpha=32, target_modules="all-linear", task_type="CAUSAL_LM")
-    return get_peft_model(model, config)
+    return get_peft_model(model, config, autocast_adapter_dtype=float32)
 
 
 def with_free_head(model: Any) -> Any:

@@ -24,11 +24,13 @@ def main() -> None:
     with TemporaryDirectory() as folder:
         contest = Contest(args.model, args.data, args.lora_tokens or tokens, Path(folder))
         contest.tokenise()
-        rows, model = contest.rows(), with_lora(contest.stock())
-    train(model, rows[:_WARM_UP_WINDOWS], 2e-4)
-    lora = rows.numel() / train(model, rows, 2e-4)
-    print(f"FAAST {ours:,.0f} tokens a second on {tokens:,}; LoRA {lora:,.0f} on {rows.numel():,}")
-    print(f"ratio: {ours / lora:.2f}")
+        rows = contest.rows()
+    print(f"FAAST: {ours:,.0f} tokens a second on {tokens:,}")
+    for name, float32 in {"float32": True, "the model's type": False}.items():
+        model = with_lora(contest.stock(), float32)
+        train(model, rows[:_WARM_UP_WINDOWS], 2e-4)
+        lora = rows.numel() / train(model, rows, 2e-4)
+        print(f"LoRA, adapters in {name}: {lora:,.0f} on {rows.numel():,}; ratio {ours / lora:.2f}")
 
 
 if __name__ == "__main__":
