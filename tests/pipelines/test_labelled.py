@@ -61,7 +61,10 @@ def test_paths_start_from_the_table_and_a_missing_photo_is_named(tmp_path):
 
 def test_a_photo_that_is_saved_again_changes_its_table_s_stamps(tmp_path):
     photo = written(tmp_path / "1.png", b"broken")
-    path = written(tmp_path / "a.csv", "image,label\ngone.png,cat\ns3://b/c,cat\n1.png,cat\n")
+    written(tmp_path / "0.png", b"pixels")
+    path = written(
+        tmp_path / "a.csv", "image,label\n0.png,cat\ngone.png,cat\ns3://b/c,cat\n1.png,cat\n"
+    )
     (file,) = Inputs(data=str(path)).task_and_splits(TASKS)[1].train
     before = list(file.photo_stamps())
     assert list(file.photo_stamps()) == before
