@@ -48,6 +48,15 @@ def test_a_job_ends_once_though_its_server_goes_and_its_driver_dies(
     assert not list((home / "work").glob("*/"))
 
 
+def stop_before_publishing(faast, monkeypatch, *job):
+    def fail(*_):
+        raise Interrupted("no space")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(run, "publish", fail)
+        assert "no space" in faast(*job)
+
+
 def test_changed_data_starts_anew_and_bad_records_are_skipped_only_if_asked(
     faast, home, tiny_model, tmp_path, monkeypatch, capsys
 ):
@@ -55,13 +64,7 @@ def test_changed_data_starts_anew_and_bad_records_are_skipped_only_if_asked(
     (data := tmp_path / "corpus.jsonl").write_text("\n".join([*lines[:3], "{cut", *lines[3:]]))
     job = "text", "--model", tiny_model, "--data", data
     assert "corpus.jsonl, line 4 is not valid JSON" in faast(*job)
-
-    def fail(*_):
-        raise Interrupted("no space")
-
-    with monkeypatch.context() as patch:
-        patch.setattr(run, "publish", fail)
-        assert "no space" in faast(*job, "--skip-bad")
+    stop_before_publishing(faast, monkeypatch, *job, "--skip-bad")
     data.write_text("\n".join([*lines[:2], "{cut", "[]", *lines[3:]]))
     result = faast(*job, "--skip-bad")
     assert "Resuming" not in capsys.readouterr().out
@@ -75,13 +78,7 @@ def test_a_model_that_is_saved_again_starts_a_job_anew(faast, tmp_path, monkeypa
     (data := tmp_path / "notes.txt").write_text(tiny.text(3, 20_000))
     model = tiny.model("gpt2")
     job = "text", "--model", tiny.save(model, tmp_path / "model"), "--data", data
-
-    def fail(*_):
-        raise Interrupted("no space")
-
-    with monkeypatch.context() as patch:
-        patch.setattr(run, "publish", fail)
-        assert "no space" in faast(*job)
+    stop_before_publishing(faast, monkeypatch, *job)
     model.transformer.ln_f.weight.data *= 2
     tiny.save(model, tmp_path / "model")
     assert faast(*job)["metrics"]["tokens"] > 0
